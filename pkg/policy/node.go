@@ -1,0 +1,81 @@
+package policy
+
+import (
+	"bytes"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// node is a part of a file in any of the three formats. A scalar keeps the text it was written
+// with, so 8080 and "8080" are alike and no number is narrowed before its range is checked.
+type node struct {
+	kind     kind
+	line     int // 0 if the format does not tell
+	text     string
+	key      string // of a mapping's child
+	children []node
+}
+
+type kind uint8
+
+const (
+	absent kind = iota
+	null
+	scalar
+	list
+	mapping
+)
+
+// maxDepth is far more nesting than any config has.
+const maxDepth = 32
+
+var errTooDeep = Error{Message: "is nested too deeply to be a config; check the brackets"}
+
+// child returns the value of key, in any letter case. Its kind is absent if there is none.
+func (n *node) child(key string) *node {
+	if n.kind == mapping {
+		for i := range n.children {
+			if strings.EqualFold(n.children[i].key, key) {
+				return &n.children[i]
+			}
+		}
+	}
+	return &node{line: n.line}
+}
+
+// format tells a file's format by its name. It is YAML unless the name says otherwise.
+func format(name string) string {
+	if ext := strings.ToLower(filepath.Ext(name)); ext == ".json" || ext == ".toml" {
+		return ext[1:]
+	}
+	return "yaml"
+}
+
+// parseTree parses a whole file. The root is absent or null if the file holds nothing.
+func parseTree(format string, data []byte) (node, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return node{}, Error{Message: "is not text; save the file as UTF-8"}
+	}
+	number := 0
+	for line := range bytes.Lines(data) {
+		number++
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			return node{}, Error{Line: number, Message: "is not UTF-8 text; save the file as UTF-8"}
+		}
+	}
+	if len(bytes.TrimSpace(data)) == 0 {
+		return node{}, nil
+	}
+	switch format {
+	case "json":
+		return parseJSON(data)
+	case "toml":
+		return parseTOML(data)
+	}
+	return parseYAML(data)
+}
