@@ -102,12 +102,10 @@ static __always_inline int http_skip_extension(struct http_reader *r)
 }
 
 /* Reads from the end of one chunk's data to the start of the next. */
-__noinline int http_read_chunk_line(struct http_reader *r)
+static __always_inline int http_read_chunk_line(struct http_reader *r)
 {
 	int result = HTTP_MORE;
 
-	if (!r)
-		return HTTP_BROKEN;
 	if (r->framer.state == HTTP_AFTER_CHUNK)
 		result = http_take_line_end(r, http_cursor(r), HTTP_AT_CHUNK_SIZE);
 	if (r->framer.state == HTTP_AT_CHUNK_SIZE)

@@ -3,7 +3,8 @@
 
 #include "http_body.h"
 
-#define HTTP_MAX_DIGITS 19 /* as many as surely fit in 64 bits */
+#define HTTP_MAX_DIGITS 19  /* as many as surely fit in 64 bits */
+#define HTTP_FIELD_STEPS 12 /* in one turn of the loop */
 
 /* Returns how many leading bytes spell the framing field's name that begins with the same letter. */
 static __always_inline __u32 http_name_agreement(const __u8 *at, bool coding)
@@ -76,17 +77,22 @@ static __always_inline int http_skip_line(struct http_reader *r)
 	return http_pass(r, 1);
 }
 
-/* Reads a line, or its name if that is of a framing field. */
-__noinline int http_read_field(struct http_reader *r)
+/* Reads several lines, up to the value of a framing field or the end of the fields. */
+static __always_inline int http_read_fields(struct http_reader *r)
 {
 	int result = HTTP_MORE;
 
-	if (!r)
-		return HTTP_BROKEN;
-	if (r->framer.state != HTTP_IN_LINE)
-		result = http_begin_line(r);
-	if (r->framer.state == HTTP_IN_LINE)
+#pragma nounroll
+	for (int i = 0; i < HTTP_FIELD_STEPS; i++) {
+		if (r->framer.state != HTTP_IN_LINE)
+			result = http_begin_line(r);
+		if (r->framer.state != HTTP_IN_LINE)
+			break;
 		result = http_skip_line(r);
+		if (result)
+			break;
+		http_settle();
+	}
 	return result;
 }
 
@@ -140,12 +146,10 @@ static __always_inline int http_end_value(struct http_reader *r)
 }
 
 /* Reads the value of a framing field. */
-__noinline int http_read_value(struct http_reader *r)
+static __always_inline int http_read_value(struct http_reader *r)
 {
 	int result = HTTP_MORE;
 
-	if (!r)
-		return HTTP_BROKEN;
 	if (r->framer.state == HTTP_AT_LENGTH)
 		result = http_read_length(r);
 	else if (r->framer.state == HTTP_AT_CODING)

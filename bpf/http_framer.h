@@ -10,7 +10,7 @@
 
 /* How much is copied at a time. Little, where a body or an event is probably near. */
 #define HTTP_LOAD_CHUNK_LINE 64
-#define HTTP_LOAD_HEAD 256
+#define HTTP_LOAD_START 512
 #define HTTP_LOAD_MOST (HTTP_WINDOW - HTTP_MAX_TOKEN - 1)
 
 /* The most that bpf_loop allows. A byte takes at most a few steps. */
@@ -82,14 +82,12 @@ static __always_inline int http_pass_chunk(struct http_reader *r)
 }
 
 /* Fills the empty window with the carried bytes and then some of the payload, of which there is more. */
-__noinline int http_fill(struct __sk_buff *skb, struct http_reader *r, __u32 most)
+static __always_inline int http_fill(struct __sk_buff *skb, struct http_reader *r)
 {
-	__u64 carried, n;
+	__u64 carried = r->framer.carried, n = r->scan.end - r->scan.offset, most = HTTP_LOAD_MOST;
 
-	if (!r)
-		return HTTP_BROKEN;
-	carried = r->framer.carried;
-	n = r->scan.end - r->scan.offset;
+	if (r->framer.state == HTTP_AT_START)
+		most = HTTP_LOAD_START;
 	if (r->framer.state >= HTTP_AFTER_CHUNK)
 		most = HTTP_LOAD_CHUNK_LINE;
 	if (n > most)
@@ -118,21 +116,35 @@ static __always_inline void http_carry(struct http_reader *r)
 	http_slide(r, r->length);
 }
 
+static __always_inline bool http_is_within(const struct http_reader *r, enum http_state first,
+                                           enum http_state last)
+{
+	http_settle();
+	return r->framer.state >= first && r->framer.state <= last;
+}
+
+/*
+ * Takes the parts of a message in order, as far as they go without going back. They are inlined, with short
+ * loops of their own, because under return thunks each call costs as much as reading a line.
+ */
 static __always_inline int http_step(struct http_reader *r, const struct http_loop *loop)
 {
-	__u8 state = r->framer.state;
+	int result = HTTP_MORE;
 
-	if (state >= HTTP_AT_FIELD && state <= HTTP_IN_LINE)
-		return http_read_field(r);
-	if (state == HTTP_IN_PATH)
-		return http_read_path(r, loop->filters);
-	if (state < HTTP_AT_FIELD)
-		return r->scan.response ? http_read_status_line(r) : http_read_request_line(r, loop->filters);
-	if (state <= HTTP_AFTER_VALUE)
-		return http_read_value(r);
-	if (state <= HTTP_IN_EXTENSION)
-		return http_read_chunk_line(r);
-	return http_pass_chunk(r);
+	if (!r->length && r->framer.state != HTTP_IN_CHUNK)
+		result = http_fill(loop->skb, r);
+	if (!result && http_is_within(r, HTTP_AT_START, HTTP_AT_STATUS))
+		result = r->scan.response ? http_read_status_line(r)
+		                          : http_read_request_line(r, loop->filters);
+	if (!result && http_is_within(r, HTTP_AT_LENGTH, HTTP_AFTER_VALUE))
+		result = http_read_value(r);
+	if (!result && http_is_within(r, HTTP_AT_FIELD, HTTP_IN_LINE))
+		result = http_read_fields(r);
+	if (!result && http_is_within(r, HTTP_AFTER_CHUNK, HTTP_IN_EXTENSION))
+		result = http_read_chunk_line(r);
+	if (!result && r->framer.state == HTTP_IN_CHUNK)
+		result = http_pass_chunk(r);
+	return result;
 }
 
 /* The body of the loop, which runs to an event, to a body that is not chunked, or to the segment's end. */
@@ -141,18 +153,39 @@ static long http_advance(__u32 index, const struct http_loop *loop)
 	struct http_reader *r = loop->reader;
 	int result = http_step(r, loop);
 
-	if (result == HTTP_MORE)
-		return r->framer.state >= HTTP_IN_BODY ? 1 : 0;
 	if (result == HTTP_STARVED) {
 		http_carry(r);
-		if (r->scan.offset == r->scan.end)
-			return 1;
-		result = http_fill(loop->skb, r, HTTP_LOAD_MOST);
-		if (result == HTTP_MORE)
-			return 0;
+		return r->scan.offset == r->scan.end ? 1 : 0;
 	}
 	r->event = result;
-	return 1;
+	return result || r->framer.state >= HTTP_IN_BODY ? 1 : 0;
+}
+
+/* The part of http_frame that reads payload. It is a global function, so it is verified once. */
+__noinline int http_read(struct __sk_buff *skb, struct http_framer *f, struct http_scan *scan,
+                         const struct http_filters *filters)
+{
+	struct http_loop loop = {.skb = skb, .filters = filters};
+	struct http_reader *r;
+	__u32 zero = 0;
+
+	r = bpf_map_lookup_elem(&meshd_http_read, &zero);
+	if (!r || !f || !scan)
+		return HTTP_BROKEN;
+	loop.reader = r;
+	r->framer = *f;
+	r->scan = *scan;
+	r->event = HTTP_MORE;
+	http_slide(r, 0);
+
+	bpf_loop(HTTP_MAX_STEPS, http_advance, &loop, 0);
+
+	if (r->event == HTTP_BROKEN)
+		r->framer.state = HTTP_UNFRAMED;
+	*f = r->framer;
+	*scan = r->scan;
+	scan->offset += r->position;
+	return r->event;
 }
 
 /*
@@ -160,37 +193,14 @@ static long http_advance(__u32 index, const struct http_loop *loop)
  * HTTP_MORE: the HTTP_END of a response with no body comes from a call that consumes nothing. An interim
  * response has no HTTP_END, and nor has one that lasts until the connection closes. filters may be NULL.
  */
-__noinline int http_frame(struct __sk_buff *skb, struct http_framer *f, struct http_scan *scan,
-                          const struct http_filters *filters)
+static __always_inline int http_frame(struct __sk_buff *skb, struct http_framer *f, struct http_scan *scan,
+                                      const struct http_filters *filters)
 {
-	struct http_loop loop = {.skb = skb, .filters = filters};
-	struct http_reader *r;
-	__u32 zero = 0;
+	if (f->state < HTTP_IN_BODY) {
+		int event = scan->offset < scan->end ? http_read(skb, f, scan, filters) : HTTP_MORE;
 
-	if (!f || !scan || scan->offset > scan->end || f->state == HTTP_UNFRAMED)
-		return HTTP_BROKEN;
-	if (f->state >= HTTP_IN_BODY)
-		return http_pass_body(f, scan);
-	if (scan->offset == scan->end)
-		return HTTP_MORE;
-	r = bpf_map_lookup_elem(&meshd_http_read, &zero);
-	if (!r)
-		return HTTP_BROKEN;
-
-	loop.reader = r;
-	r->framer = *f;
-	r->scan = *scan;
-	http_slide(r, 0);
-	r->event = f->state == HTTP_IN_CHUNK ? HTTP_MORE : http_fill(skb, r, HTTP_LOAD_HEAD);
-	if (r->event == HTTP_MORE)
-		bpf_loop(HTTP_MAX_STEPS, http_advance, &loop, 0);
-	*f = r->framer;
-	*scan = r->scan;
-	scan->offset += r->position;
-
-	if (r->event == HTTP_BROKEN)
-		f->state = HTTP_UNFRAMED;
-	if (r->event == HTTP_MORE && f->state == HTTP_IN_BODY)
-		return http_pass_body(f, scan);
-	return r->event;
+		if (event != HTTP_MORE || f->state != HTTP_IN_BODY)
+			return event;
+	}
+	return f->state == HTTP_UNFRAMED ? HTTP_BROKEN : http_pass_body(f, scan);
 }

@@ -9,6 +9,8 @@
 
 #include "http_reader.h"
 
+#define HTTP_PATH_STEPS 12 /* in one call */
+
 /* What the current path segment holds so far. */
 enum http_segment {
 	HTTP_SEGMENT_NONE, /* the path has not begun */
@@ -32,27 +34,28 @@ static __always_inline bool http_same_method(const struct http_filter *only, con
 	return !(differs & ~HTTP_EACH(0x20));
 }
 
-/* Starts the match, with the method at the cursor. */
-static __always_inline void http_match_method(struct http_reader *r, const struct http_filters *filters,
-                                              __u32 length)
+/* Starts the match, with the method at the cursor. It is a global function, so it is verified once. */
+__noinline int http_match_method(struct http_reader *r, const struct http_filters *filters, __u32 length)
 {
-	struct http_match *m = &r->framer.match;
-	const __u8 *method = http_cursor(r);
+	struct http_match *m;
 
+	if (!r || !filters)
+		return HTTP_BROKEN;
+	m = &r->framer.match;
 #pragma unroll
 	for (__u32 i = 0; i < HTTP_MAX_FILTERS; i++) {
 		const struct http_filter *only = &filters->only[i];
 
 		if (i >= filters->count)
 			break;
-		if (only->method_len && !http_same_method(only, method, length))
+		if (only->method_len && !http_same_method(only, http_cursor(r), length))
 			m->missed |= 1 << i;
 		else if (only->path_len)
 			m->pending |= 1 << i;
-		/* Keeps the sets in memory, where the verifier does not follow each of their values. */
-		asm volatile("" ::: "memory");
+		http_settle();
 	}
 	m->agreeing = m->pending;
+	return HTTP_MORE;
 }
 
 /* Appends a byte to the normalised path. */
@@ -65,6 +68,7 @@ static __always_inline void http_match_byte(struct http_match *m, const struct h
 	if (c >= 'A' && c <= 'Z')
 		c |= 0x20;
 	m->length++;
+	barrier_var(filters); /* or the address of each filter is kept on the stack */
 #pragma unroll
 	for (__u32 i = 0; i < HTTP_MAX_FILTERS; i++) {
 		const struct http_filter *only = &filters->only[i];
@@ -133,20 +137,15 @@ static __always_inline __u32 http_name_length(const __u8 *at)
 }
 
 /* Reads one byte or escape of the path, or several bytes that cannot matter. */
-__noinline int http_read_path(struct http_reader *r, const struct http_filters *filters)
+static __always_inline int http_step_path(struct http_reader *r, const struct http_filters *filters)
 {
-	struct http_match *m;
-	const __u8 *at;
+	struct http_match *m = &r->framer.match;
+	const __u8 *at = http_cursor(r);
 	__u32 n;
 	__u8 c;
 
-	if (!r)
-		return HTTP_BROKEN;
-	m = &r->framer.match;
-	if (!filters || !m->pending)
-		return http_match_any_path(r);
-
-	at = http_cursor(r);
+	if (!m->pending)
+		return http_take(r, 0, HTTP_IN_TARGET);
 	if (!m->agreeing && m->segment == HTTP_SEGMENT_NAME && (n = http_name_length(at)))
 		return http_pass(r, n);
 
@@ -173,6 +172,23 @@ __noinline int http_read_path(struct http_reader *r, const struct http_filters *
 	if (http_normalise(m, c))
 		http_match_byte(m, filters, c);
 	return HTTP_MORE;
+}
+
+/* A global function, so that it is verified once. Only a request that a path filter may match calls it. */
+__noinline int http_read_path(struct http_reader *r, const struct http_filters *filters)
+{
+	int result = HTTP_MORE;
+
+	if (!r)
+		return HTTP_BROKEN;
+	if (!filters)
+		return http_match_any_path(r);
+#pragma nounroll
+	for (int i = 0; i < HTTP_PATH_STEPS && !result && r->framer.state == HTTP_IN_PATH; i++) {
+		result = http_step_path(r, filters);
+		http_settle();
+	}
+	return result;
 }
 
 /* Reads the scheme of a target that does not begin with a slash. */

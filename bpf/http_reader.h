@@ -11,7 +11,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a word's first byte must be its lowest");
 
-#define HTTP_WINDOW 1024 /* a power of two */
+#define HTTP_WINDOW 2048 /* a power of two */
 #define HTTP_STRIDE 64   /* the most that one step searches */
 
 /* A step returns HTTP_MORE if it made progress, another event, or this if it needs bytes past the window. */
@@ -40,8 +40,15 @@ static __always_inline __u64 http_word(const void *at)
 /* Returns x & mask in a way that the compiler cannot drop, since the verifier needs the bound. */
 static __always_inline __u64 http_bound(__u64 x, __u64 mask)
 {
-	asm volatile("" : "+r"(x));
+	barrier_var(x);
 	return x & mask;
+}
+
+/* Leaves the reader's fields in memory, so that the verifier need not follow each value that they can have.
+ */
+static __always_inline void http_settle(void)
+{
+	barrier();
 }
 
 static __always_inline const __u8 *http_cursor(const struct http_reader *r)
@@ -137,7 +144,6 @@ static __always_inline __u64 http_mark_equal(__u64 word, __u8 c)
 /* Returns the index of the first marked byte, of which there must be one. */
 static __always_inline __u32 http_first_mark(__u64 marks)
 {
-	asm volatile("" : "+r"(marks));
 	return ((marks & -marks) >> 7) * 0x0001020304050607ULL >> 56;
 }
 

@@ -24,8 +24,8 @@ static __always_inline int http_read_method(struct http_reader *r, const struct 
 		if (word == HTTP_TEXT("CONNECT "))
 			r->framer.flags |= HTTP_IS_CONNECT;
 	}
-	if (filters && filters->count)
-		http_match_method(r, filters, http_bound(n, 0xff));
+	if (filters && filters->count && http_match_method(r, filters, n))
+		return HTTP_BROKEN;
 	return http_take(r, n + 1, HTTP_AT_TARGET);
 }
 
@@ -109,14 +109,11 @@ static __always_inline bool http_at_blank_line(const struct http_reader *r)
 }
 
 /* Takes the steps of a request line in order, so that one call reads an ordinary one. */
-__noinline int http_read_request_line(struct http_reader *r, const struct http_filters *filters)
+static __always_inline int http_read_request_line(struct http_reader *r, const struct http_filters *filters)
 {
-	const struct http_framer *f;
+	const struct http_framer *f = &r->framer;
 	int result = HTTP_MORE;
 
-	if (!r)
-		return HTTP_BROKEN;
-	f = &r->framer;
 	if (http_at_blank_line(r))
 		return http_pass(r, 1);
 	if (f->state == HTTP_AT_START)
@@ -125,6 +122,8 @@ __noinline int http_read_request_line(struct http_reader *r, const struct http_f
 		result = http_begin_target(r);
 	if (f->state == HTTP_IN_AUTHORITY)
 		result = http_read_authority(r);
+	if (f->state == HTTP_IN_PATH)
+		result = http_read_path(r, filters);
 	if (f->state == HTTP_IN_TARGET)
 		result = http_skip_target(r);
 	if (f->state == HTTP_AT_VERSION)
@@ -135,12 +134,10 @@ __noinline int http_read_request_line(struct http_reader *r, const struct http_f
 }
 
 /* Reads a status line up to its reason. */
-__noinline int http_read_status_line(struct http_reader *r)
+static __always_inline int http_read_status_line(struct http_reader *r)
 {
 	int result = HTTP_BROKEN;
 
-	if (!r)
-		return HTTP_BROKEN;
 	if (http_at_blank_line(r))
 		return http_pass(r, 1);
 	if (r->framer.state == HTTP_AT_START)

@@ -72,7 +72,7 @@ type HarnessHttpReader struct {
 	Length   uint32
 	Event    uint32
 	_        [4]byte
-	Bytes    [1152]uint8
+	Bytes    [2176]uint8
 }
 
 type HarnessHttpScan struct {

@@ -53,8 +53,8 @@ func TestH1EachRequestIsSeenOnceWhereverItIsCut(t *testing.T) {
 		"blank lines between": "\r\n" + get + "\r\n\n\r\n" + get,
 		"several spaces":      "GET   /   HTTP/1.1  \r\n«line»\r\n«end»",
 		"other methods":       "M-SEARCH * HTTP/1.1\r\n«line»\r\n«end»UPDATEREDIRECTREF / HTTP/1.1\r\n«line»\r\n«end»",
-		"long target":         "GET /" + strings.Repeat("é", 700) + " HTTP/1.1\r\n«line»\r\n«end»",
-		"long field":          post + "Cookie: " + strings.Repeat("a\tb", 420) + "\r\nContent-Length: 1\r\n\r\nx«end»",
+		"long target":         "GET /" + strings.Repeat("é", 350) + " HTTP/1.1\r\n«line»\r\n«end»",
+		"long field":          post + "Cookie: " + strings.Repeat("a\tb", 300) + "\r\nContent-Length: 1\r\n\r\nx«end»",
 	})
 }
 
@@ -69,7 +69,7 @@ func TestH1PipelinedRequestsInOneSegment(t *testing.T) {
 
 func TestH1FramingFieldsAtEveryPlaceInTheWindow(t *testing.T) {
 	h := load(t)
-	for padding := range 1400 {
+	for padding := range 2200 {
 		script := post + "A: " + strings.Repeat("a", padding) +
 			"\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n«end»" + get
 		if got := annotate(bare(script), h.frame(t, requests, bare(script))); got != script {

@@ -1,6 +1,7 @@
 package framer
 
 import (
+	"fmt"
 	"net/http"
 	"path"
 	"strings"
@@ -50,6 +51,16 @@ func checkNothingHides(t *testing.T, stream string, events []event) {
 	}
 }
 
+// checkAnyStream checks what must hold of any bytes at all: nothing hides, and cuts make no difference.
+func (h *harness) checkAnyStream(t *testing.T, stream string, cuts []int) {
+	t.Helper()
+	events := h.frame(t, guarded, stream)
+	checkNothingHides(t, stream, events)
+	name := fmt.Sprintf("%q cut at %v", stream, cuts)
+	sameEvents(t, name, h.frame(t, guarded, stream, cuts...), events)
+	sameEvents(t, name, h.frame(t, responses, stream, cuts...), h.frame(t, responses, stream))
+}
+
 func FuzzFramer(f *testing.F) {
 	for _, script := range []string{
 		get + get,
@@ -68,9 +79,6 @@ func FuzzFramer(f *testing.F) {
 			cut = min(cut+int(length), len(stream))
 			cuts = append(cuts, cut)
 		}
-		events := h.frame(t, guarded, stream)
-		checkNothingHides(t, stream, events)
-		sameEvents(t, "as requests", h.frame(t, guarded, stream, cuts...), events)
-		sameEvents(t, "as responses", h.frame(t, responses, stream, cuts...), h.frame(t, responses, stream))
+		h.checkAnyStream(t, stream, cuts)
 	})
 }

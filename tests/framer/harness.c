@@ -1,4 +1,4 @@
-//go:build ignore
+// go:build ignore
 
 /* Runs the framer over the payload of a test packet, as the data plane does, and records its events. */
 #include "http_framer.h"

@@ -187,3 +187,17 @@ func TestGeneratedPathsAreMatchedAsNetHTTPRoutesThem(t *testing.T) {
 		checkNothingHides(t, g.String(), events)
 	})
 }
+
+func TestDamagedStreamsHideNoRequest(t *testing.T) {
+	h := load(t)
+	forSeeds(func(g *generator, _ string) {
+		g.request()
+		g.request()
+		for range 5 {
+			at := g.IntN(g.Len())
+			damage := g.pick("", " ", "\t", "\r", "\n", "\r\n", "\x00", "0", "f", ",", ";", ":", "%",
+				"\nContent-Length: 3\n", "\nTransfer-Encoding: chunked\n")
+			h.checkAnyStream(t, g.String()[:at]+damage+g.String()[at+g.IntN(2):]+bare(get), g.cuts())
+		}
+	})
+}
