@@ -1,4 +1,4 @@
-// Package framer tests the BPF HTTP framer by test runs of harness.c, which wraps the real headers.
+// Package framer tests the BPF HTTP framer by test runs of bpf/harness.c, which wraps the real headers.
 package framer
 
 import (

@@ -1,5 +1,3 @@
-// go:build ignore
-
 /* Runs the framer over the payload of a test packet, as the data plane does, and records its events. */
 #include "http_framer.h"
 
