@@ -12,13 +12,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/meshd/meshd/internal/report"
 )
 
 // Source is what a Server needs of the agent. Its methods are called concurrently.
 type Source interface {
-	// Snapshot reads the daemon's state. It is called only while Ready.
+	// Snapshot reads the daemon's state.
 	Snapshot() (report.Snapshot, error)
 	// Ready reports whether every rule is in force.
 	Ready() bool
@@ -65,11 +66,8 @@ func (s *Server) Close() error {
 }
 
 func handler(source Source) http.Handler {
-	process := prometheus.NewRegistry()
-	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(process, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(gatherer(source), promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = fmt.Fprintln(w, "ok")
 	})
@@ -81,4 +79,22 @@ func handler(source Source) http.Handler {
 		_, _ = fmt.Fprintln(w, "ready")
 	})
 	return mux
+}
+
+// gatherer joins meshd's own series to those of the Go runtime and the process.
+func gatherer(source Source) prometheus.GathererFunc {
+	process := prometheus.NewRegistry()
+	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	return func() ([]*dto.MetricFamily, error) {
+		snapshot, err := source.Snapshot()
+		if err != nil {
+			return nil, err
+		}
+		s := newScrape()
+		s.flag(ready, source.Ready())
+		s.collect(&snapshot)
+		families, err := process.Gather()
+		return append(s.families, families...), err
+	}
 }

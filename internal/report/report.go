@@ -54,7 +54,7 @@ type Endpoint struct {
 type Breaker struct {
 	State  State
 	Forced bool
-	Cause  string    // why it last changed, in a few words
+	Cause  string    // a breaker.Cause: why it last changed
 	Since  time.Time // when it last changed; zero if it never has
 	Until  time.Time // when an open breaker will probe
 }
