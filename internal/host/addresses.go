@@ -1,0 +1,50 @@
+package host
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/meshd/meshd/internal/rtnl"
+)
+
+// OwnAddresses returns, sorted, the destinations that this host takes as its own: the local, broadcast
+// and anycast routes of its local table, and the addresses to which every host listens.
+func OwnAddresses() ([]netip.Prefix, error) {
+	own := []netip.Prefix{
+		netip.MustParsePrefix("255.255.255.255/32"),
+		netip.MustParsePrefix("224.0.0.1/32"),
+		netip.MustParsePrefix("ff02::1/128"),
+	}
+	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+		routes, err := rtnl.Dump(func() ([]netlink.Route, error) {
+			return netlink.RouteListFiltered(family, &netlink.Route{Table: unix.RT_TABLE_LOCAL}, netlink.RT_FILTER_TABLE)
+		})
+		if err != nil {
+			return nil, fmt.Errorf("list the local routing table: %w", err)
+		}
+		for _, route := range routes {
+			if prefix, ok := ownPrefix(route); ok {
+				own = append(own, prefix)
+			}
+		}
+	}
+	slices.SortFunc(own, netip.Prefix.Compare)
+	return slices.Compact(own), nil
+}
+
+func ownPrefix(route netlink.Route) (netip.Prefix, bool) {
+	delivered := route.Type == unix.RTN_LOCAL || route.Type == unix.RTN_BROADCAST || route.Type == unix.RTN_ANYCAST
+	if !delivered || route.Dst == nil {
+		return netip.Prefix{}, false
+	}
+	addr, ok := netip.AddrFromSlice(route.Dst.IP)
+	if route.Family == netlink.FAMILY_V4 {
+		addr = addr.Unmap()
+	}
+	bits, _ := route.Dst.Mask.Size()
+	return netip.PrefixFrom(addr, bits).Masked(), ok
+}
