@@ -1,4 +1,4 @@
-/* Where a body ends (RFC 9112, section 6.3), and the lines between its chunks. */
+// Where a body ends (RFC 9112, section 6.3), and the lines between its chunks.
 #pragma once
 
 #include "http_reader.h"
@@ -44,7 +44,7 @@ static __always_inline int http_end_response_head(struct http_reader *r)
 	return HTTP_STATUS;
 }
 
-/* Decides what follows the empty line that has just been consumed. */
+// Decides what follows the empty line that has just been consumed.
 static __always_inline int http_end_fields(struct http_reader *r)
 {
 	if (r->framer.flags & HTTP_IN_TRAILERS)
@@ -97,11 +97,11 @@ static __always_inline int http_skip_extension(struct http_reader *r)
 	at = http_cursor(r);
 	if (at[0] == '\t')
 		return http_pass(r, 1);
-	/* Some servers end an extension at a bare LF, and some read on. */
+	// Some servers end an extension at a bare LF, and some read on.
 	return at[0] == '\n' ? HTTP_BROKEN : http_end_chunk_line(r, at);
 }
 
-/* Reads from the end of one chunk's data to the start of the next. */
+// Reads from the end of one chunk's data to the start of the next.
 static __always_inline int http_read_chunk_line(struct http_reader *r)
 {
 	int result = HTTP_MORE;

@@ -1,12 +1,12 @@
-/* Header and trailer fields. Only Content-Length and Transfer-Encoding are read; other lines are skipped. */
+// Header and trailer fields. Only Content-Length and Transfer-Encoding are read; other lines are skipped.
 #pragma once
 
 #include "http_body.h"
 
-#define HTTP_MAX_DIGITS 19  /* as many as surely fit in 64 bits */
-#define HTTP_FIELD_STEPS 12 /* in one turn of the loop */
+#define HTTP_MAX_DIGITS 19  // as many as surely fit in 64 bits
+#define HTTP_FIELD_STEPS 12 // in one turn of the loop
 
-/* Returns how many leading bytes spell the framing field's name that begins with the same letter. */
+// Returns how many leading bytes spell the framing field's name that begins with the same letter.
 static __always_inline __u32 http_name_agreement(const __u8 *at, bool coding)
 {
 	__u32 n = http_agreement(http_word(at), coding ? HTTP_TEXT("transfer") : HTTP_TEXT("content-"));
@@ -23,7 +23,7 @@ static __always_inline int http_ignore_field(struct http_reader *r)
 	return http_take(r, 0, HTTP_IN_LINE);
 }
 
-/* Reads a name that begins like that of a framing field. */
+// Reads a name that begins like that of a framing field.
 static __always_inline int http_read_name(struct http_reader *r, const __u8 *at, bool coding)
 {
 	__u32 length = coding ? sizeof("transfer-encoding") - 1 : sizeof("content-length") - 1;
@@ -33,7 +33,7 @@ static __always_inline int http_read_name(struct http_reader *r, const __u8 *at,
 		return http_lacks(r, n) ? HTTP_STARVED : http_ignore_field(r);
 	if (at[length] != ':')
 		return http_is_token(at[length]) ? http_ignore_field(r) : http_balk(r, length);
-	/* A server that does not know of folding would obey this line. */
+	// A server that does not know of folding would obey this line.
 	if (r->framer.state == HTTP_AT_FOLD)
 		return HTTP_BROKEN;
 	if (r->framer.flags & HTTP_IN_TRAILERS)
@@ -56,7 +56,7 @@ static __always_inline int http_begin_line(struct http_reader *r)
 		return http_ignore_field(r);
 	if (http_is_blank(c))
 		return r->framer.flags & HTTP_MAY_FOLD ? http_take(r, 1, HTTP_AT_FOLD) : HTTP_BROKEN;
-	/* A line of blanks ends the head for some servers, and not for others. */
+	// A line of blanks ends the head for some servers, and not for others.
 	if (r->framer.state == HTTP_AT_FOLD)
 		return c >= 0x7f ? http_ignore_field(r) : http_balk(r, 0);
 	result = http_take_line_end(r, at, HTTP_AT_START);
@@ -77,7 +77,7 @@ static __always_inline int http_skip_line(struct http_reader *r)
 	return http_pass(r, 1);
 }
 
-/* Reads several lines, up to the value of a framing field or the end of the fields. */
+// Reads several lines, up to the value of a framing field or the end of the fields.
 static __always_inline int http_read_fields(struct http_reader *r)
 {
 	int result = HTTP_MORE;
@@ -115,7 +115,7 @@ static __always_inline int http_read_length(struct http_reader *r)
 	return http_take(r, n, HTTP_AFTER_VALUE);
 }
 
-/* Reads one item of a list of transfer codings. */
+// Reads one item of a list of transfer codings.
 static __always_inline int http_read_coding(struct http_reader *r)
 {
 	struct http_framer *f = &r->framer;
@@ -145,7 +145,7 @@ static __always_inline int http_end_value(struct http_reader *r)
 	return http_take_line_end(r, at, HTTP_AT_FIELD);
 }
 
-/* Reads the value of a framing field. */
+// Reads the value of a framing field.
 static __always_inline int http_read_value(struct http_reader *r)
 {
 	int result = HTTP_MORE;

@@ -1,19 +1,17 @@
-/*
- * A streaming HTTP/1.x framer for either direction. It takes payload in order, cut anywhere, and says where
- * messages begin and end. It is lenient where all servers read a spelling alike, and calls the stream broken
- * where they differ, so that no request can hide in what it takes for a body.
- */
+// A streaming HTTP/1.x framer for either direction. It takes payload in order, cut anywhere, and says where
+// messages begin and end. It is lenient where all servers read a spelling alike, and calls the stream broken
+// where they differ, so that no request can hide in what it takes for a body.
 #pragma once
 
 #include "http_start_line.h"
 #include "http_fields.h"
 
-/* How much is copied at a time. Little, where a body or an event is probably near. */
+// How much is copied at a time. Little, where a body or an event is probably near.
 #define HTTP_LOAD_CHUNK_LINE 64
 #define HTTP_LOAD_START 512
 #define HTTP_LOAD_MOST (HTTP_WINDOW - HTTP_MAX_TOKEN - 1)
 
-/* The most that bpf_loop allows. A byte takes at most a few steps. */
+// The most that bpf_loop allows. A byte takes at most a few steps.
 #define HTTP_MAX_STEPS (1 << 23)
 
 struct {
@@ -29,13 +27,13 @@ struct http_loop {
 	const struct http_filters *filters;
 };
 
-/* Tells whether nothing of a message has been seen. Blank lines between messages leave it so. */
+// Tells whether nothing of a message has been seen. Blank lines between messages leave it so.
 static __always_inline bool http_between_messages(const struct http_framer *f)
 {
 	return f->state == HTTP_AT_START && !f->carried;
 }
 
-/* Consumes the next n bytes unseen, if they and at least one more are surely body. */
+// Consumes the next n bytes unseen, if they and at least one more are surely body.
 static __always_inline bool http_skip_body(struct http_framer *f, __u32 n)
 {
 	if (f->state == HTTP_UNTIL_CLOSE)
@@ -46,7 +44,7 @@ static __always_inline bool http_skip_body(struct http_framer *f, __u32 n)
 	return true;
 }
 
-/* Consumes as much of a Content-Length or until-close body as the segment holds. */
+// Consumes as much of a Content-Length or until-close body as the segment holds.
 static __always_inline int http_pass_body(struct http_framer *f, struct http_scan *scan)
 {
 	if (http_skip_body(f, scan->end - scan->offset)) {
@@ -58,7 +56,7 @@ static __always_inline int http_pass_body(struct http_framer *f, struct http_sca
 	return HTTP_END;
 }
 
-/* Empties the window and moves it on by n bytes. */
+// Empties the window and moves it on by n bytes.
 static __always_inline void http_slide(struct http_reader *r, __u32 n)
 {
 	r->scan.offset += n;
@@ -66,7 +64,7 @@ static __always_inline void http_slide(struct http_reader *r, __u32 n)
 	r->length = 0;
 }
 
-/* Consumes as much of a chunk's data as the segment holds. Small chunks share one window. */
+// Consumes as much of a chunk's data as the segment holds. Small chunks share one window.
 static __always_inline int http_pass_chunk(struct http_reader *r)
 {
 	__u32 left = r->scan.end - r->scan.offset - r->position;
@@ -81,7 +79,7 @@ static __always_inline int http_pass_chunk(struct http_reader *r)
 	return HTTP_STARVED;
 }
 
-/* Fills the empty window with the carried bytes and then some of the payload, of which there is more. */
+// Fills the empty window with the carried bytes and then some of the payload, of which there is more.
 static __always_inline int http_fill(struct __sk_buff *skb, struct http_reader *r)
 {
 	__u64 carried = r->framer.carried, n = r->scan.end - r->scan.offset, most = HTTP_LOAD_MOST;
@@ -105,7 +103,7 @@ static __always_inline int http_fill(struct __sk_buff *skb, struct http_reader *
 	return HTTP_MORE;
 }
 
-/* Empties the window, and keeps the beginning of a token that it ends in. */
+// Empties the window, and keeps the beginning of a token that it ends in.
 static __always_inline void http_carry(struct http_reader *r)
 {
 	const __u8 *at = http_cursor(r);
@@ -123,10 +121,8 @@ static __always_inline bool http_is_within(const struct http_reader *r, enum htt
 	return r->framer.state >= first && r->framer.state <= last;
 }
 
-/*
- * Takes the parts of a message in order, as far as they go without going back. They are inlined, with short
- * loops of their own, because under return thunks each call costs as much as reading a line.
- */
+// Takes the parts of a message in order, as far as they go without going back. They are inlined, with short
+// loops of their own, because under return thunks each call costs as much as reading a line.
 static __always_inline int http_step(struct http_reader *r, const struct http_loop *loop)
 {
 	int result = HTTP_MORE;
@@ -147,7 +143,7 @@ static __always_inline int http_step(struct http_reader *r, const struct http_lo
 	return result;
 }
 
-/* The body of the loop, which runs to an event, to a body that is not chunked, or to the segment's end. */
+// The body of the loop, which runs to an event, to a body that is not chunked, or to the segment's end.
 static long http_advance(__u32 index, const struct http_loop *loop)
 {
 	struct http_reader *r = loop->reader;
@@ -161,7 +157,7 @@ static long http_advance(__u32 index, const struct http_loop *loop)
 	return result || r->framer.state >= HTTP_IN_BODY ? 1 : 0;
 }
 
-/* The part of http_frame that reads payload. It is a global function, so it is verified once. */
+// The part of http_frame that reads payload. It is a global function, so it is verified once.
 __noinline int http_read(struct __sk_buff *skb, struct http_framer *f, struct http_scan *scan,
                          const struct http_filters *filters)
 {
@@ -188,11 +184,9 @@ __noinline int http_read(struct __sk_buff *skb, struct http_framer *f, struct ht
 	return r->event;
 }
 
-/*
- * Consumes payload up to the next event, and returns it as an enum http_event. Call it until it returns
- * HTTP_MORE: the HTTP_END of a response with no body comes from a call that consumes nothing. An interim
- * response has no HTTP_END, and nor has one that lasts until the connection closes. filters may be NULL.
- */
+// Consumes payload up to the next event, and returns it as an enum http_event. Call it until it returns
+// HTTP_MORE: the HTTP_END of a response with no body comes from a call that consumes nothing. An interim
+// response has no HTTP_END, and nor has one that lasts until the connection closes. filters may be NULL.
 static __always_inline int http_frame(struct __sk_buff *skb, struct http_framer *f, struct http_scan *scan,
                                       const struct http_filters *filters)
 {

@@ -1,20 +1,18 @@
-/*
- * Matches a request's method and path against the filters as they stream by.
- *
- * Escapes are decoded, a backslash is a slash, and empty and "." segments are dropped. Where servers differ
- * on what a path means, or where it would take memory to know (".."), every filter that it might reach
- * matches.
- */
+// Matches a request's method and path against the filters as they stream by.
+//
+// Escapes are decoded, a backslash is a slash, and empty and "." segments are dropped. Where servers differ
+// on what a path means, or where it would take memory to know (".."), every filter that it might reach
+// matches.
 #pragma once
 
 #include "http_reader.h"
 
-#define HTTP_PATH_STEPS 12 /* in one call */
+#define HTTP_PATH_STEPS 12 // in one call
 
-/* What the current path segment holds so far. */
+// What the current path segment holds so far.
 enum http_segment {
-	HTTP_SEGMENT_NONE, /* the path has not begun */
-	HTTP_SEGMENT_ROOT, /* nothing, and it is the first */
+	HTTP_SEGMENT_NONE, // the path has not begun
+	HTTP_SEGMENT_ROOT, // nothing, and it is the first
 	HTTP_SEGMENT_EMPTY,
 	HTTP_SEGMENT_DOT,
 	HTTP_SEGMENT_DOT_DOT,
@@ -34,7 +32,7 @@ static __always_inline bool http_same_method(const struct http_filter *only, con
 	return !(differs & ~HTTP_EACH(0x20));
 }
 
-/* Starts the match, with the method at the cursor. It is a global function, so it is verified once. */
+// Starts the match, with the method at the cursor. It is a global function, so it is verified once.
 __noinline int http_match_method(struct http_reader *r, const struct http_filters *filters, __u32 length)
 {
 	struct http_match *m;
@@ -58,7 +56,7 @@ __noinline int http_match_method(struct http_reader *r, const struct http_filter
 	return HTTP_MORE;
 }
 
-/* Appends a byte to the normalised path. */
+// Appends a byte to the normalised path.
 static __always_inline void http_match_byte(struct http_match *m, const struct http_filters *filters, __u8 c)
 {
 	__u64 at = http_bound(m->length, sizeof(filters->only[0].path) - 1);
@@ -68,7 +66,7 @@ static __always_inline void http_match_byte(struct http_match *m, const struct h
 	if (c >= 'A' && c <= 'Z')
 		c |= 0x20;
 	m->length++;
-	barrier_var(filters); /* or the address of each filter is kept on the stack */
+	barrier_var(filters); // or the address of each filter is kept on the stack
 #pragma unroll
 	for (__u32 i = 0; i < HTTP_MAX_FILTERS; i++) {
 		const struct http_filter *only = &filters->only[i];
@@ -86,7 +84,7 @@ static __always_inline void http_match_byte(struct http_match *m, const struct h
 	}
 }
 
-/* Follows the path's segments. Returns whether the normalised path keeps this decoded byte. */
+// Follows the path's segments. Returns whether the normalised path keeps this decoded byte.
 static __always_inline bool http_normalise(struct http_match *m, __u8 c)
 {
 	__u8 segment = m->segment;
@@ -105,11 +103,11 @@ static __always_inline bool http_normalise(struct http_match *m, __u8 c)
 		m->agreeing = m->at_segment & m->pending;
 		m->length--;
 	}
-	/* URL parsers take what follows a leading "//" for a host. */
+	// URL parsers take what follows a leading "//" for a host.
 	if (segment == HTTP_SEGMENT_DOT_DOT || (segment == HTTP_SEGMENT_ROOT && c == '/'))
 		m->pending = 0;
 	if (c == ';') {
-		/* Servlet containers drop the rest of the segment, and others keep it. */
+		// Servlet containers drop the rest of the segment, and others keep it.
 		m->pending &= ~m->agreeing;
 		m->agreeing = 0;
 		m->segment = HTTP_SEGMENT_NAME;
@@ -119,14 +117,14 @@ static __always_inline bool http_normalise(struct http_match *m, __u8 c)
 	return segment == HTTP_SEGMENT_NONE || segment == HTTP_SEGMENT_NAME;
 }
 
-/* Gives up on the path: it matches every filter that the method did. */
+// Gives up on the path: it matches every filter that the method did.
 static __always_inline int http_match_any_path(struct http_reader *r)
 {
 	r->framer.match.pending = 0;
 	return http_take(r, 0, HTTP_IN_TARGET);
 }
 
-/* Returns how many of the next 8 bytes surely neither end a segment nor begin an escape. */
+// Returns how many of the next 8 bytes surely neither end a segment nor begin an escape.
 static __always_inline __u32 http_name_length(const __u8 *at)
 {
 	__u64 word = http_word(at);
@@ -136,7 +134,7 @@ static __always_inline __u32 http_name_length(const __u8 *at)
 	return marks ? http_first_mark(marks) : 8;
 }
 
-/* Reads one byte or escape of the path, or several bytes that cannot matter. */
+// Reads one byte or escape of the path, or several bytes that cannot matter.
 static __always_inline int http_step_path(struct http_reader *r, const struct http_filters *filters)
 {
 	struct http_match *m = &r->framer.match;
@@ -155,7 +153,7 @@ static __always_inline int http_step_path(struct http_reader *r, const struct ht
 	if (c == ' ' || c == '?') {
 		if (m->segment != HTTP_SEGMENT_NONE)
 			return http_take(r, 0, HTTP_IN_TARGET);
-		c = '/'; /* an absolute URL with no path asks for the root */
+		c = '/'; // an absolute URL with no path asks for the root
 	} else if (c == '%') {
 		int high = http_hex(at[1]), low = http_hex(at[2]);
 
@@ -174,7 +172,7 @@ static __always_inline int http_step_path(struct http_reader *r, const struct ht
 	return HTTP_MORE;
 }
 
-/* A global function, so that it is verified once. Only a request that a path filter may match calls it. */
+// A global function, so that it is verified once. Only a request that a path filter may match calls it.
 __noinline int http_read_path(struct http_reader *r, const struct http_filters *filters)
 {
 	int result = HTTP_MORE;
@@ -191,7 +189,7 @@ __noinline int http_read_path(struct http_reader *r, const struct http_filters *
 	return result;
 }
 
-/* Reads the scheme of a target that does not begin with a slash. */
+// Reads the scheme of a target that does not begin with a slash.
 static __always_inline int http_read_scheme(struct http_reader *r, const __u8 *at)
 {
 	bool secure = (at[4] | 0x20) == 's';

@@ -1,9 +1,9 @@
-/* The first line of a message: a request line or a status line. */
+// The first line of a message: a request line or a status line.
 #pragma once
 
 #include "http_path.h"
 
-/* Notes what the method at the cursor means for framing, and for the filters. */
+// Notes what the method at the cursor means for framing, and for the filters.
 static __always_inline int http_read_method(struct http_reader *r, const struct http_filters *filters)
 {
 	const __u8 *at = http_cursor(r);
@@ -16,9 +16,9 @@ static __always_inline int http_read_method(struct http_reader *r, const struct 
 			return HTTP_BROKEN;
 		if (!n || at[n] != ' ')
 			return http_balk(r, n);
-		if ((__u32)word == HTTP_TEXT("PRI ")) /* the HTTP/2 preface */
+		if ((__u32)word == HTTP_TEXT("PRI ")) // the HTTP/2 preface
 			return HTTP_BROKEN;
-		/* To a server, "head" is some other method, whose response has a body. */
+		// To a server, "head" is some other method, whose response has a body.
 		if ((word & http_first_bytes(5)) == HTTP_TEXT("HEAD "))
 			r->framer.flags |= HTTP_IS_HEAD;
 		if (word == HTTP_TEXT("CONNECT "))
@@ -50,7 +50,7 @@ static __always_inline int http_skip_target(struct http_reader *r)
 	return *http_cursor(r) == ' ' ? http_take(r, 1, HTTP_AT_VERSION) : http_balk(r, 0);
 }
 
-/* Reads "HTTP/1.x", and after it a space if this is a response. */
+// Reads "HTTP/1.x", and after it a space if this is a response.
 static __always_inline int http_read_version(struct http_reader *r, bool response)
 {
 	const __u8 *at = http_cursor(r);
@@ -108,7 +108,7 @@ static __always_inline bool http_at_blank_line(const struct http_reader *r)
 	return r->framer.state == HTTP_AT_START && (c == '\r' || c == '\n');
 }
 
-/* Takes the steps of a request line in order, so that one call reads an ordinary one. */
+// Takes the steps of a request line in order, so that one call reads an ordinary one.
 static __always_inline int http_read_request_line(struct http_reader *r, const struct http_filters *filters)
 {
 	const struct http_framer *f = &r->framer;
@@ -133,7 +133,7 @@ static __always_inline int http_read_request_line(struct http_reader *r, const s
 	return result;
 }
 
-/* Reads a status line up to its reason. */
+// Reads a status line up to its reason.
 static __always_inline int http_read_status_line(struct http_reader *r)
 {
 	int result = HTTP_BROKEN;

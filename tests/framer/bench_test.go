@@ -30,7 +30,7 @@ func BenchmarkExchange(b *testing.B) {
 			request := head + c.fields + "\r\n"
 			middle := linkHeader + len(request)
 			options := runOptions(request+response, linkHeader, middle, middle+len(response))
-			options.Repeat, options.Reset = uint32(b.N), b.ResetTimer
+			options.Repeat = uint32(b.N)
 			b.ResetTimer()
 			framed, err := h.Exchange.Run(options)
 			b.StopTimer()

@@ -1,4 +1,4 @@
-/* Runs the framer over the payload of a test packet, as the data plane does, and records its events. */
+// Runs the framer over the payload of a test packet, as the data plane does, and records its events.
 #include "http_framer.h"
 
 #define MAX_RECORDS 4096
@@ -8,10 +8,10 @@ struct record {
 	struct http_scan scan;
 };
 
-/* One direction of a connection. */
+// One direction of a connection.
 struct stream {
 	struct http_framer framer;
-	/* Bit i says that the ith final response from now answers a HEAD, or a CONNECT. */
+	// Bit i says that the ith final response from now answers a HEAD, or a CONNECT.
 	__u64 heads, connects;
 	bool response, filtered;
 };
@@ -53,7 +53,7 @@ static long record_event(__u32 index, struct __sk_buff **skb)
 	return record->event == HTTP_BROKEN ? 1 : 0;
 }
 
-/* Frames bytes [cb[0], cb[1]), and returns the number of records. */
+// Frames bytes [cb[0], cb[1]), and returns the number of records.
 SEC("tc")
 int frame(struct __sk_buff *skb)
 {
@@ -80,7 +80,7 @@ static __always_inline bool frame_message(struct __sk_buff *skb, enum http_event
 	return next_event(skb) == first && next_event(skb) == HTTP_END && next_event(skb) == HTTP_MORE;
 }
 
-/* For timing: returns whether bytes [cb[0], cb[1]) are one request, and [cb[1], cb[2]) one response. */
+// For timing: returns whether bytes [cb[0], cb[1]) are one request, and [cb[1], cb[2]) one response.
 SEC("tc")
 int exchange(struct __sk_buff *skb)
 {
