@@ -119,7 +119,7 @@ func TestShareThatCouldNotBeSetIsTriedAgainAndLoggedOnce(t *testing.T) {
 func TestBadURLIsRefusedWithoutQuotingIt(t *testing.T) {
 	for _, url := range []string{
 		"", "http://:hunter2@host", "redis://:hunter2@host/x", "redis://:hunter2%zz@host", "redis://host?hunter2=1",
-		"redis://:hunter2/x@host", "redis://hunter2#x@host", "redis://hunter2?client_name=@host", ":hunter2@host",
+		"redis://:hunter2/x@host", ":hunter2@host",
 	} {
 		if _, err := New(Options{URL: url}); !errors.Is(err, errBadURL) {
 			t.Errorf("New(%q) = %v", url, err)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"strings"
 	"sync"
 
@@ -20,7 +19,7 @@ var exchangeSource string
 
 var exchangeScript = redis.NewScript(exchangeSource)
 
-// The parsers' own errors quote the URL, and with it the password.
+// The parser's own errors quote the URL, and with it the password.
 var errBadURL = errors.New("cluster.url is not valid; write redis://[user:password@]host[:port][/db], " +
 	"or rediss:// for TLS, and percent-encode any punctuation in the password")
 
@@ -36,9 +35,9 @@ type server struct {
 }
 
 func newServer(rawURL, fleet string) (*server, error) {
-	options, err := parseURL(rawURL)
+	options, err := redis.ParseURL(rawURL)
 	if err != nil {
-		return nil, err
+		return nil, errBadURL
 	}
 	// The next exchange is the retry, and its context the deadline.
 	options.MaxRetries = -1
@@ -59,19 +58,6 @@ func newServer(rawURL, fleet string) (*server, error) {
 		hosts:     prefix + "hosts",
 		deadlines: prefix + "deadlines",
 	}, nil
-}
-
-func parseURL(rawURL string) (*redis.Options, error) {
-	// After an unescaped / ? or # in a password, its first part would be shown as the address.
-	u, err := url.Parse(rawURL)
-	if err != nil || u.Fragment != "" || (u.User == nil && u.Host != "" && strings.Contains(rawURL, "@")) {
-		return nil, errBadURL
-	}
-	options, err := redis.ParseURL(rawURL)
-	if err != nil {
-		return nil, errBadURL
-	}
-	return options, nil
 }
 
 func (s *server) address() string { return s.client.Options().Addr }

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/meshd/meshd/internal/lab/fleetlab"
+)
+
+const (
+	realHosts = 5
+	shifts    = 4
+
+	// Together they offer nearly twice the limit. An even split would admit 60% of it.
+	modestRate = fleetlab.Limit / 10
+	busyRate   = 15 * modestRate
+)
+
+func measureRealAgents(ctx context.Context, binary string) ([]row, error) {
+	fleet, err := fleetlab.Start(ctx, binary, realHosts)
+	if err != nil {
+		return nil, err
+	}
+	defer fleet.Close()
+
+	if _, err := shiftTo(ctx, fleet, 0); err != nil {
+		return nil, err
+	}
+	time.Sleep(time.Second) // spends the burst that a full bucket allows
+	rate := fleet.Rate(window)
+
+	var slowest time.Duration
+	start, before := time.Now(), fleet.Admitted()
+	for i := range shifts {
+		took, err := shiftTo(ctx, fleet, (i+1)%realHosts)
+		if err != nil {
+			return nil, err
+		}
+		slowest = max(slowest, took)
+		time.Sleep(time.Second)
+	}
+	shifting := float64(fleet.Admitted()-before) / time.Since(start).Seconds()
+
+	who := fmt.Sprint(realHosts, " real agents")
+	return []row{
+		accuracy(who, rate, fleetlab.Limit),
+		{
+			what:     fmt.Sprintf("%s: shares settle after the busy host changes, slowest of %d", who, shifts),
+			measured: fmt.Sprintf("%.2f s", slowest.Seconds()),
+			target:   judge("within 1 s", slowest <= time.Second),
+		},
+		{what: who + ": admitted across those changes", measured: fmt.Sprintf("%.0f/s", shifting)},
+	}, nil
+}
+
+// shiftTo makes one host the busy one, and returns how long it takes until every host's share is
+// within the tolerance of its fair one.
+func shiftTo(ctx context.Context, fleet *fleetlab.Fleet, busy int) (time.Duration, error) {
+	rates := slices.Repeat([]int64{modestRate}, realHosts)
+	fair := slices.Repeat([]float64{float64(modestRate) / fleetlab.Limit}, realHosts)
+	rates[busy], fair[busy] = busyRate, 1-(realHosts-1)*fair[0]
+
+	start := time.Now()
+	fleet.Offer(rates...)
+	for settled := false; !settled; {
+		time.Sleep(20 * time.Millisecond)
+		settled = true
+		for i, h := range fleet.Hosts {
+			share, err := h.Share(ctx)
+			if err != nil {
+				return 0, fmt.Errorf("wait for the shares to settle: %w", err)
+			}
+			settled = settled && math.Abs(share-fair[i]) <= tolerance
+		}
+	}
+	return time.Since(start), nil
+}
