@@ -42,8 +42,7 @@ static __always_inline __u64 http_bound(__u64 x, __u64 mask)
 	return x & mask;
 }
 
-/* Leaves the reader's fields in memory, so that the verifier need not follow each value that they can have.
- */
+// Leaves the reader's fields in memory, so that the verifier need not follow each of their values.
 static __always_inline void http_settle(void)
 {
 	barrier();
