@@ -56,19 +56,20 @@ func (s *server) list(ctx context.Context) ([]Host, error) {
 		return nil, err
 	}
 	hosts := make(map[string]Host) // a scan may return one twice
-	scan := s.client.HScan(ctx, s.hosts, 0, "", hostsPerScan).Iterator()
-	for len(hosts) < maxHosts && scan.Next(ctx) {
-		id := scan.Val()
-		if !scan.Next(ctx) {
-			break
+	for cursor, more := uint64(0), true; more && len(hosts) < maxHosts; more = cursor != 0 {
+		var page []string
+		if page, cursor, err = s.client.HScan(ctx, s.hosts, cursor, "", hostsPerScan).Result(); err != nil {
+			return nil, err
 		}
-		if host, ok := decodeHost(id, scan.Val(), now); ok {
-			hosts[id] = host
+		for ; len(page) >= 2; page = page[2:] {
+			if host, ok := decodeHost(page[0], page[1], now); ok {
+				hosts[page[0]] = host
+			}
 		}
 	}
 	sorted := slices.AppendSeq([]Host{}, maps.Values(hosts))
 	slices.SortFunc(sorted, func(a, b Host) int { return cmp.Compare(a.ID, b.ID) })
-	return sorted, scan.Err()
+	return sorted, nil
 }
 
 func decodeHost(id, text string, now time.Time) (Host, bool) {

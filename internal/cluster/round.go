@@ -137,11 +137,11 @@ func (m *Member) update(change func(*Status)) {
 }
 
 func (m *Member) logState(before, after Status) {
-	switch {
-	case after.State == before.State:
-	case after.State == StateAway:
+	switch after.State {
+	case before.State:
+	case StateAway:
 		m.log.Warn("cluster server is away; keeping to an even share", "hosts", after.Hosts, "error", after.Error)
-	case after.State == StateRelearning:
+	case StateRelearning:
 		m.log.Info("cluster server has yet to hear from every host; keeping to an even share", "hosts", after.Hosts)
 	default:
 		m.log.Info("cluster shares follow demand", "hosts", after.Hosts)

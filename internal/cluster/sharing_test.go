@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -142,16 +143,20 @@ func TestLimitDroppedByAReloadIsHandedBack(t *testing.T) {
 }
 
 func TestServerThatLostTheFleetDoublesNothing(t *testing.T) {
-	for name, lose := range map[string]func(*simulation) error{
-		"emptied":         func(s *simulation) error { return s.server.Admin.FlushAll(s.t.Context()).Err() },
-		"one key evicted": func(s *simulation) error { return s.server.Admin.Del(s.t.Context(), s.hosts[0].server.hosts).Err() },
-		"long stall":      func(s *simulation) error { s.advance(7 * time.Second); return nil },
-		"clock set back":  func(s *simulation) error { s.advance(-time.Hour); return nil },
+	for name, lose := range map[string]func(*simulation){
+		"emptied": func(s *simulation) {
+			labtest.Check(s.t, s.server.Admin.FlushAll(s.t.Context()).Err())
+		},
+		"one key evicted": func(s *simulation) {
+			labtest.Check(s.t, s.server.Admin.Del(s.t.Context(), s.hosts[0].server.hosts).Err())
+		},
+		"long stall":     func(s *simulation) { s.advance(7 * time.Second) },
+		"clock set back": func(s *simulation) { s.advance(-time.Hour) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := simulate(t, quota, 100, 100, 100, 5000)
 			s.hosts[0].demand = 5000
-			labtest.Check(t, lose(s))
+			lose(s)
 			s.advance(0)
 			for _, h := range s.hosts {
 				s.exchange(h)
@@ -234,5 +239,17 @@ func TestFleetListsHostsSharesAndOpenEndpoints(t *testing.T) {
 	got := hosts[0].Limits[0]
 	if got.Rule != quota.ID.Rule || got.Unit != quota.Unit || !near(got.Share, .2, .02) || !near(got.Demand, 200, 5) {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestFleetLargerThanAPageIsListedWhole(t *testing.T) {
+	s := simulate(t, quota, 0)
+	const more = 3 * hostsPerScan
+	for i := range more {
+		_, err := s.hosts[0].server.exchange(t.Context(), request{Host: fmt.Sprint("other-", i), Asks: []ask{}})
+		labtest.Check(t, err)
+	}
+	if got := len(s.fleet().Hosts); got != 1+more {
+		t.Errorf("listed %d hosts of %d", got, 1+more)
 	}
 }
