@@ -24,6 +24,7 @@ func newRootCommand() *cobra.Command {
 		newBreakerCommand(),
 		newDetachCommand(),
 		newDoctorCommand(),
+		newDemoCommand(),
 		newCompletionCommand(),
 	)
 	return root
