@@ -26,9 +26,10 @@ const (
 	ethernetHeaderSize = 14
 	largestMTU         = 65535 - ethernetHeaderSize
 
-	// maxFrames is the most that the data plane has out at once. The device's ring takes them all, so
-	// none is lost however late the agent reads.
-	maxFrames = 131072
+	// maxFrames is the most that the data plane has out at once. If the device's ring takes them all,
+	// none is lost however late the agent reads. Recent kernels allow only cappedRing.
+	maxFrames  = 131072
+	cappedRing = 32767
 
 	addrGenModeNone = 1 // IN6_ADDR_GEN_MODE_NONE
 )
@@ -108,14 +109,18 @@ func configure(link netlink.Link) error {
 	if errors.Is(noAddresses, unix.EAFNOSUPPORT) {
 		noAddresses = nil // The host has no IPv6.
 	}
+	longRing := netlink.LinkSetTxQLen(link, maxFrames)
+	if errors.Is(longRing, unix.ERANGE) {
+		longRing = netlink.LinkSetTxQLen(link, cappedRing)
+	}
 	err := errors.Join(
 		noAddresses,
+		longRing,
 		netlink.LinkSetAlias(link, alias),
 		netlink.LinkSetHardwareAddr(link, ownMAC),
 		netlink.LinkSetARPOff(link),
 		netlink.LinkSetMulticastOff(link),
 		netlink.LinkSetMTU(link, largestMTU),
-		netlink.LinkSetTxQLen(link, maxFrames),
 		netlink.QdiscReplace(&netlink.GenericQdisc{
 			QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_ROOT},
 			QdiscType:  "noqueue",
