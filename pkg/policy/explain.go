@@ -173,7 +173,7 @@ func (r *Rule) explainTimeouts() string {
 	if t.Idle > 0 {
 		deadlines = append(deadlines, formatDuration(t.Idle)+" of silence")
 	}
-	return fmt.Sprintf("Timeouts: %s. A waiting caller then gets %s.", join(deadlines, "and"), r.refusal("504"))
+	return fmt.Sprintf("Timeouts: %s. Both ends are then released, and a waiting caller gets %s.", join(deadlines, "and"), r.refusal("504"))
 }
 
 func (r *Rule) explainBreaker() []string {
@@ -188,12 +188,12 @@ func (r *Rule) explainBreaker() []string {
 	}
 	sample := fmt.Sprintf("of at least %s in %s", plural(b.MinimumCalls, "call"), window)
 	if b.FailureRate > 0 {
-		triggers = append(triggers, fmt.Sprintf("%s %s failing", formatShare(b.FailureRate), sample))
+		triggers = append(triggers, fmt.Sprintf("%s failures (%s)", formatShare(b.FailureRate), sample))
 	}
 	if b.SlowCall > 0 {
-		triggers = append(triggers, fmt.Sprintf("%s %s taking over %s", formatShare(b.SlowRate), sample, formatDuration(b.SlowCall)))
+		triggers = append(triggers, fmt.Sprintf("%s slower than %s (%s)", formatShare(b.SlowRate), formatDuration(b.SlowCall), sample))
 	}
-	opens := fmt.Sprintf("Breaker, for each endpoint: opens at %s.", join(triggers, "or at"))
+	opens := fmt.Sprintf("Breaker, for each endpoint: opens at %s.", join(triggers, "or"))
 	if len(b.FailureStatuses) > 0 {
 		opens += fmt.Sprintf(" A status of %s is a failure.", listed(b.FailureStatuses, StatusRange.String))
 	}

@@ -128,15 +128,20 @@ func (v *value) unknown(field *node, keys []string) {
 	at := *v
 	at.node = field
 	v.failed = true
-	guess := suggest(field.key, keys)
-	switch {
-	case guess != "":
+	word, _, joined := strings.Cut(field.key, ":")
+	guess := suggest(word, keys)
+	if guess != "" {
 		v.misspelt = append(v.misspelt, guess)
+	}
+	switch {
+	case guess != "" && !joined:
 		at.errorf("unknown key %s; did you mean %s?", show(field.key), guess)
 	case v.secret:
 		at.errorf("unknown key (hidden, as it may be part of a password); quote the URL, and use only %s", join(keys, "and"))
-	case strings.Contains(field.key, ":"):
-		at.errorf("unknown key %s; put a space after a key's colon, and quote values that hold a comma", show(field.key))
+	case joined:
+		at.errorf("unknown key %s; put a space after the colon", show(field.key))
+	case field.kind == null && v.line == field.line:
+		at.errorf("unknown key %s; inside { } a comma ends a value, so quote a value that holds one", show(field.key))
 	default:
 		at.errorf("unknown key %s; the keys here are %s", show(field.key), join(keys, "and"))
 	}
