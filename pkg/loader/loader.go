@@ -128,5 +128,8 @@ func Detach(pinDir string) error {
 	case err != nil:
 		return err
 	}
-	return errors.Join(dir.remove(), dir.unlock())
+	if err = dir.checkFilesystem(); err == nil {
+		err = dir.remove()
+	}
+	return errors.Join(err, dir.unlock())
 }

@@ -116,18 +116,15 @@ func (d *pinDir) checkFilesystem() error {
 			fix:  "choose a directory under " + systemBPFFS + ", or mount one there with mount -t bpf",
 		}
 	}
-	if strings.Contains(d.path[len(existing):], ".") {
-		return &problem{what: "pin_dir " + d.path + " has a dot in it, which a BPF file system forbids", fix: "choose another name"}
-	}
 	return nil
 }
 
 func (d *pinDir) unusable(err error) error {
-	return &problem{
-		what:  fmt.Sprintf("pin_dir %s cannot be used (%v)", d.path, err),
-		fix:   "name a directory on a BPF file system that this user may write to",
-		cause: err,
+	fix := "name a directory on a BPF file system that this user may write to"
+	if errors.Is(err, unix.EPERM) && strings.Contains(d.path, ".") {
+		fix = "a BPF file system allows no dot in a name"
 	}
+	return &problem{fmt.Sprintf("pin_dir %s cannot be used (%v)", d.path, err), fix, err}
 }
 
 // lock takes an flock on the directory, which the kernel frees however the process ends.
