@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -38,8 +39,8 @@ func TestDeviceIsSilentAndGoesWithClose(t *testing.T) {
 func TestFramesLeaveInOrderAndNeverEarly(t *testing.T) {
 	r := newRig(t)
 	now := monotonic()
-	for ticket, wait := range []time.Duration{90, 30, 60, 30, -5000, 30} {
-		r.hold(heldFrame(max(now+wait*time.Millisecond, 0), ticket))
+	for ticket, wait := range []int{90, 30, 60, 30, -5000, 30} {
+		r.hold(heldFrame(max(now+time.Duration(wait)*time.Millisecond, 0), ticket))
 	}
 	r.start()
 	for _, want := range []int{4, 1, 3, 5, 2, 0} {
@@ -97,7 +98,7 @@ func TestStrayFramesAreIgnored(t *testing.T) {
 func TestASuperPacketStaysWhole(t *testing.T) {
 	const ip, tcp, payload, segment = ethernetHeaderSize, ethernetHeaderSize + 20, 60000, 1400
 	r := newRig(t)
-	frame := append(heldFrame(monotonic(), 7)[:vnetHeaderSize+ip], bytes.Repeat([]byte("0123456789"), (40+payload)/10)...)
+	frame := slices.Concat(heldFrame(monotonic(), 7)[:vnetHeaderSize+ip], bytes.Repeat([]byte("0123456789"), (40+payload)/10))
 	frame[0], frame[1] = unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, unix.VIRTIO_NET_HDR_GSO_TCPV4
 	for i, field := range []uint16{tcp + 20, segment, tcp, 16} { // header length, segment, checksum start and offset
 		binary.NativeEndian.PutUint16(frame[2+2*i:], field)

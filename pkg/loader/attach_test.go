@@ -21,9 +21,9 @@ func (r *rig) addClsact(name string) {
 	}}))
 }
 
-func (r *rig) addFilter(name string, parent uint32, priority, protocol uint16, program *ebpf.Program) {
+func (r *rig) addFilter(parent uint32, priority, protocol uint16, program *ebpf.Program) {
 	r.check(netlink.FilterAdd(&netlink.BpfFilter{
-		FilterAttrs: netlink.FilterAttrs{LinkIndex: r.link(name).Attrs().Index, Parent: parent, Priority: priority, Handle: 1, Protocol: protocol},
+		FilterAttrs: netlink.FilterAttrs{LinkIndex: r.link("eth0").Attrs().Index, Parent: parent, Priority: priority, Handle: 1, Protocol: protocol},
 		Fd:          program.FD(), Name: "stranger", DirectAction: true,
 	}))
 }
@@ -69,8 +69,8 @@ func TestO3OtherFiltersAndXDPProgramsAreNeverReplaced(t *testing.T) {
 		classifier, dropper := r.stranger(ebpf.SchedCLS, 0), r.stranger(ebpf.XDP, xdpPass)
 		r.addVeth("generic", 0)
 		r.addClsact("eth0")
-		r.addFilter("eth0", netlink.HANDLE_MIN_INGRESS, 1, unix.ETH_P_ALL, classifier)
-		r.addFilter("eth0", netlink.HANDLE_MIN_EGRESS, 1, unix.ETH_P_ARP, classifier)
+		r.addFilter(netlink.HANDLE_MIN_INGRESS, 1, unix.ETH_P_ALL, classifier)
+		r.addFilter(netlink.HANDLE_MIN_EGRESS, 1, unix.ETH_P_ARP, classifier)
 		r.check(netlink.LinkSetXdpFdWithFlags(r.link("eth0"), dropper.FD(), unix.XDP_FLAGS_DRV_MODE))
 		r.check(netlink.LinkSetXdpFdWithFlags(r.link("generic"), dropper.FD(), unix.XDP_FLAGS_SKB_MODE))
 
@@ -103,8 +103,8 @@ func TestMeshdsPlaceAmongProgramsOfItsOwnKind(t *testing.T) {
 		other := r.stranger(ebpf.SchedCLS, -1)
 		if r.clsact {
 			r.addClsact("eth0")
-			r.addFilter("eth0", netlink.HANDLE_MIN_INGRESS, 10, unix.ETH_P_IP, other)
-			r.addFilter("eth0", netlink.HANDLE_MIN_EGRESS, 49152, unix.ETH_P_ALL, other)
+			r.addFilter(netlink.HANDLE_MIN_INGRESS, 10, unix.ETH_P_IP, other)
+			r.addFilter(netlink.HANDLE_MIN_EGRESS, 49152, unix.ETH_P_ALL, other)
 		} else {
 			for _, side := range []ebpf.AttachType{ebpf.AttachTCXIngress, ebpf.AttachTCXEgress} {
 				attached, err := link.AttachTCX(link.TCXOptions{Interface: r.link("eth0").Attrs().Index, Program: other, Attach: side})
@@ -130,7 +130,7 @@ func TestOnlyAnIdleQdiscOfMeshdsIsRemoved(t *testing.T) {
 	l, _ := r.start()
 	r.attach(l, false, "eth0", "lo")
 	guest := r.stranger(ebpf.SchedCLS, 0)
-	r.addFilter("eth0", netlink.HANDLE_MIN_EGRESS, 1, unix.ETH_P_ALL, guest)
+	r.addFilter(netlink.HANDLE_MIN_EGRESS, 1, unix.ETH_P_ALL, guest)
 	r.check(l.Remove())
 	r.expect("eth0", nil, guest, nil)
 	if r.qdiscs("lo") != 1 {
