@@ -38,6 +38,7 @@ const (
 	CauseProbesSucceeded     Cause = "probes_succeeded"
 	CauseForced              Cause = "forced"
 	CauseReset               Cause = "reset"
+	CauseLapsed              Cause = "lapsed"
 )
 
 // Counts holds the calls that ended since the last observation.
@@ -131,6 +132,11 @@ func (b *Breaker) ForceClosed() Verdict {
 // Reset ends any forcing, and closes the breaker with no memory of earlier calls.
 func (b *Breaker) Reset() Verdict {
 	return b.enter(Verdict{State: Closed, Cause: CauseReset})
+}
+
+// Lapse is Reset for a verdict that went unattended for so long that it no longer holds.
+func (b *Breaker) Lapse() Verdict {
+	return b.enter(Verdict{State: Closed, Cause: CauseLapsed})
 }
 
 // Reconfigure keeps the state and changes the settings. A wait under way is cut or stretched to

@@ -127,7 +127,10 @@ func TestAgreesWithAModelThatKeepsEveryCall(t *testing.T) {
 			case 41:
 				b.ForceClosed()
 				m.become(Closed, true)
-			case 42, 43, 44, 45, 46, 47:
+			case 42:
+				b.Lapse()
+				m.become(Closed, false)
+			case 43, 44, 45, 46, 47:
 				b.Reset()
 				m.become(Closed, false)
 			case 48, 49, 50:

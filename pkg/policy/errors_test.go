@@ -68,6 +68,8 @@ func TestMistakesInTheFile(t *testing.T) {
 		"rules: []\n---\nxdp: true":   ":2: a second YAML document",
 		"rules:\n\t- name: r":         ":2: not valid YAML",
 		"rules: []\n# caf\xe9":        ":2: is not UTF-8",
+		"xdp:\u00a0true\nrules: []":   "line 1 holds a no-break space",
+		"```yaml\nrules: []\n```":     ":1: not valid YAML",
 		"rules: &a [*a]":              "inside its own anchor",
 		"rules: *a":                   "define it with &",
 		"rules: []\n<<: 5":            "merges only sets of keys",
@@ -84,9 +86,10 @@ func TestMistakesInTheFile(t *testing.T) {
 		"rules:\n" + strings.Repeat("- {}\n", MaxRules+1): "4097 rules are too many",
 	})
 	refused(t, "meshd.json", map[string]string{
-		"{}":                                "is empty",
-		"{\n\"rules\": [],\n}":              ":3: not valid JSON",
-		"{\"rules\": [],\n\"rules\": []\n}": ":2: rules: is given twice",
+		"{}":                                     "is empty",
+		"{\n\"rules\": [\n{\n\"name\": \"r\"}]}": ":3: rule \"r\": names no traffic",
+		"{\n\"rules\": [],\n}":                   ":3: not valid JSON",
+		"{\"rules\": [],\n\"rules\": []\n}":      ":2: rules: is given twice",
 	})
 	refused(t, "meshd.toml", map[string]string{
 		"rules = []\npin_dir = /x":                         ":2: not valid TOML",

@@ -7,8 +7,6 @@ import (
 	"fmt"
 )
 
-var newline = []byte("\n")
-
 // parseJSON reads tokens, because decoding into a map would lose lines, order and duplicate keys.
 func parseJSON(data []byte) (node, error) {
 	var syntax *json.SyntaxError
@@ -25,17 +23,18 @@ func parseJSON(data []byte) (node, error) {
 
 type jsonTokens struct {
 	*json.Decoder
-	data []byte
-	line int
+	data   []byte
+	offset int64 // the end of the last token
+	line   int   // at offset
 }
 
 func (t *jsonTokens) token() (json.Token, error) {
-	start := t.InputOffset()
 	token, err := t.Token()
 	if err != nil {
 		return nil, fmt.Errorf("not valid JSON: %w", err)
 	}
-	t.line += bytes.Count(t.data[start:t.InputOffset()], newline)
+	t.line += bytes.Count(t.data[t.offset:t.InputOffset()], newline)
+	t.offset = t.InputOffset()
 	return token, nil
 }
 

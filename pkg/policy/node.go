@@ -2,6 +2,8 @@ package policy
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"unicode/utf8"
@@ -33,7 +35,12 @@ const (
 // maxDepth is far more nesting than any config has.
 const maxDepth = 32
 
-var errTooDeep = Error{Message: "is nested too deeply to be a config; check the brackets"}
+var (
+	parsers = map[string]func([]byte) (node, error){"yaml": parseYAML, "json": parseJSON, "toml": parseTOML}
+	newline = []byte("\n")
+
+	errTooDeep = Error{Message: "is nested too deeply to be a config; check the brackets"}
+)
 
 // child returns the value of key, in any letter case. Its kind is absent if there is none.
 func (n *node) child(key string) *node {
@@ -71,11 +78,13 @@ func parseTree(format string, data []byte) (node, error) {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return node{}, nil
 	}
-	switch format {
-	case "json":
-		return parseJSON(data)
-	case "toml":
-		return parseTOML(data)
+	tree, err := parsers[format](data)
+	if failure, located := errors.AsType[Error](err); located {
+		// Text pasted from a web page breaks parsers in a way that no editor shows.
+		if before, _, found := bytes.Cut(data, []byte("\u00a0")); found {
+			failure.Message += fmt.Sprintf("; line %d holds a no-break space, so retype its spaces", 1+bytes.Count(before, newline))
+		}
+		return node{}, failure
 	}
-	return parseYAML(data)
+	return tree, err
 }

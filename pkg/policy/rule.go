@@ -67,6 +67,7 @@ func (rr *ruleReader) readRule(v *value) Rule {
 	items := limits.items()
 	if len(items) > MaxLimitsPerRule {
 		limits.errorf("%d limits are too many; keep to %d in a rule", len(items), MaxLimitsPerRule)
+		items = items[:MaxLimitsPerRule]
 	}
 	for _, item := range items {
 		r.Limits = append(r.Limits, rr.readLimit(item, &r))

@@ -15,9 +15,14 @@ const (
 	lineCount
 )
 
+// class tells apart rules that never compete for a packet.
+type class struct {
+	inbound, udp bool
+}
+
 // selection is the traffic that a rule names, in a form that is quick to compare.
 type selection struct {
-	inbound, udp            bool
+	class
 	lowestPort, highestPort uint16
 
 	ports, callers spans
@@ -107,8 +112,7 @@ func addressSpans(prefixes []netip.Prefix) spans {
 
 // near settles most pairs of rules in a few instructions.
 func (s *selection) near(other *selection) bool {
-	return s.lowestPort <= other.highestPort && other.lowestPort <= s.highestPort &&
-		s.inbound == other.inbound && s.udp == other.udp
+	return s.lowestPort <= other.highestPort && other.lowestPort <= s.highestPort && s.class == other.class
 }
 
 // overlaps reports whether some call may match both.
@@ -119,6 +123,24 @@ func (s *selection) overlaps(other *selection) bool {
 // covers reports whether every call that matches other surely matches s.
 func (s *selection) covers(other *selection) bool {
 	return s.endpoints.covers(other.endpoints) && s.callers.covers(other.callers) && s.ports.covers(other.ports)
+}
+
+// unions returns for each class a selection that overlaps whatever one of the chosen does. It clears
+// most rules in one comparison, where comparing long lists pair by pair would take seconds.
+func unions(all []selection, chosen []int) map[class]*selection {
+	byClass := map[class]*selection{}
+	for _, i := range chosen {
+		s := &all[i]
+		if byClass[s.class] == nil {
+			byClass[s.class] = &selection{}
+		}
+		u := byClass[s.class]
+		u.ports, u.callers, u.reach = append(u.ports, s.ports...), append(u.callers, s.callers...), append(u.reach, s.reach...)
+	}
+	for _, u := range byClass {
+		u.ports, u.callers, u.reach = unite(u.ports), unite(u.callers), unite(u.reach)
+	}
+	return byClass
 }
 
 // hiddenByShadow yields each shadow rule that takes traffic from a later enforcing rule, and the
@@ -139,7 +161,11 @@ func hiddenByShadow(rules []Rule) iter.Seq2[int, int] {
 			return
 		}
 		all := selections(rules)
+		enforced := unions(all, enforcing)
 		for _, i := range shadows {
+			if union := enforced[all[i].class]; union == nil || !all[i].overlaps(union) {
+				continue
+			}
 			later, _ := slices.BinarySearch(enforcing, i)
 			found := slices.IndexFunc(enforcing[later:], func(j int) bool { return all[i].near(&all[j]) && all[i].overlaps(&all[j]) })
 			if found >= 0 && !yield(i, enforcing[later+found]) {

@@ -50,7 +50,8 @@ func yamlSyntaxError(err error) Error {
 	fix := "check the indentation, quotes and brackets from here on, and quote values that hold [, * or a colon"
 	switch problem := parts[2]; {
 	case strings.Contains(problem, "tab character"), strings.Contains(problem, "cannot start any token"):
-		fix = "indent with spaces, not tabs, and quote values that begin with a symbol"
+		line = max(line, 1) // the parser leaves out the first line's number
+		fix = "indent with spaces, not tabs, remove any ``` lines, and quote values that begin with a symbol"
 	case strings.Contains(problem, "unknown anchor"):
 		fix = "define it with & further up, or quote a value that begins with *"
 	}
