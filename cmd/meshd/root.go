@@ -17,6 +17,7 @@ func newRootCommand() *cobra.Command {
 	root.SetVersionTemplate("meshd {{.Version}}\n")
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.AddCommand(
+		newRunCommand(),
 		newCheckCommand(),
 		newStatusCommand(),
 		newEventsCommand(),

@@ -64,7 +64,7 @@ type RuleStats struct {
 	Unframed      uint64 // connections on an http port that did not speak HTTP/1.x
 	IdleTimeouts  uint64
 	Evictions     uint64
-	TrackedKeys   uint64 // now; at most a second old, and estimated from a sample in large tables
+	TrackedKeys   uint64 // now; estimated from a sample in large tables
 
 	ConnectionSlots, RequestSlots uint64 // now
 	QueueDepth                    uint64 // packets now

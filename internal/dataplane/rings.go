@@ -1,0 +1,91 @@
+package dataplane
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/ringbuf"
+
+	"github.com/meshd/meshd/gen"
+)
+
+var timeoutNames = map[gen.MeshdEventKind]string{
+	gen.MeshdEventKindEVENT_CONNECT_TIMEOUT:  "connect",
+	gen.MeshdEventKindEVENT_RESPONSE_TIMEOUT: "response",
+	gen.MeshdEventKindEVENT_IDLE_TIMEOUT:     "idle",
+}
+
+// follow passes each of a ring's records to take, until ctx ends. No reload replaces a ring.
+func follow[R any](ctx context.Context, p *Plane, which func(*tables) *ebpf.Map, take func(*R) error) error {
+	var ring *ebpf.Map
+	err := p.use(func(t *tables) (err error) {
+		ring, err = which(t).Clone()
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer ring.Close()
+	reader, err := ringbuf.NewReader(ring)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	defer context.AfterFunc(ctx, func() { reader.Close() })()
+
+	var raw ringbuf.Record
+	record := new(R)
+	for err == nil {
+		if err = reader.ReadInto(&raw); err == nil {
+			copy(bytesOf(record), raw.RawSample)
+			err = take(record)
+		}
+	}
+	if ctx.Err() != nil && errors.Is(err, os.ErrClosed) {
+		return nil
+	}
+	return err
+}
+
+// Nudges names each endpoint whose breaker may have to change, until ctx ends. Some may be lost.
+func (p *Plane) Nudges(ctx context.Context, nudge func(EndpointID)) error {
+	return follow(ctx, p, func(t *tables) *ebpf.Map { return t.nudges }, func(key *gen.MeshdEndpointKey) error {
+		if id, ok := p.roster.Load().idOf(*key); ok {
+			nudge(id)
+		}
+		return nil
+	})
+}
+
+// Events passes on the kernel's samples, until ctx ends.
+func (p *Plane) Events(ctx context.Context, observe func(Event)) error {
+	return follow(ctx, p, func(t *tables) *ebpf.Map { return t.events }, func(raw *gen.MeshdEvent) error {
+		rule := p.roster.Load().byID[raw.RuleId]
+		if rule == nil {
+			return nil
+		}
+		event := Event{
+			Kind: EventTimeout, Rule: rule.name, Reason: timeoutNames[raw.Kind], Shadow: raw.Shadow, Weight: raw.Weight,
+			Caller:   addrPort(raw.Flow.Source, raw.Flow.SourcePort),
+			Endpoint: addrPort(raw.Flow.Destination, raw.Flow.DestinationPort),
+		}
+		switch raw.Kind {
+		case gen.MeshdEventKindEVENT_REFUSAL:
+			event.Kind, event.Reason = EventRefusal, string(Reasons[raw.Reason])
+		case gen.MeshdEventKindEVENT_UNFRAMED:
+			event.Kind, event.Reason = EventUnframed, string(ReasonMalformed)
+		}
+		observe(event)
+		return nil
+	})
+}
+
+// Errands has send write to the wire each frame that the kernel's timers ask for, until ctx ends.
+// A timer asks again for one that is lost.
+func (p *Plane) Errands(ctx context.Context, send func(frame []byte) error) error {
+	return follow(ctx, p, func(t *tables) *ebpf.Map { return t.errands }, func(errand *gen.MeshdErrand) error {
+		return send(bytesOf(errand))
+	})
+}
