@@ -12,7 +12,7 @@ export MESHD_BINARY := $(CURDIR)/bin/meshd
 
 ifneq ($(shell id -u),0)
 SUDO := sudo
-AS_ROOT := -exec "sudo env 'PATH=$(PATH):/usr/sbin:/sbin' 'MESHD_BINARY=$(MESHD_BINARY)'"
+AS_ROOT := -exec "sudo env 'PATH=$(PATH):/usr/sbin:/sbin' 'GOMODCACHE=$(shell go env GOMODCACHE)' 'MESHD_BINARY=$(MESHD_BINARY)'"
 endif
 
 BUILD = go build -ldflags "-s -w -X main.version=$(VERSION)"
@@ -48,6 +48,7 @@ test-kernel: build ## Run the kernel's tests on Linux 6.1, under QEMU
 		-test.short -test.run '$(KERNEL_SCENARIOS)' $(ARGS)
 
 test-packaging: build packages root ## Test the packages, the unit, the Vagrantfile and the Terraform module
+	$(SUDO) tests/qemu/run -k
 	$(TEST) -tags packaging ./tests/packaging $(ARGS)
 
 generate: ## Compile bpf/ into gen/; needs clang-19, llvm-19 and libbpf-dev
