@@ -32,8 +32,7 @@ type writer struct {
 // A subtree is a fork as it was written, with the most steps that it takes on its own level.
 type subtree struct {
 	edge  uint32
-	steps uint8
-	known bool
+	steps uint8 // 0 until it is written
 }
 
 func newWriter(diagrams *diagrams, in Input) *writer {
@@ -71,28 +70,65 @@ func (w *writer) write(d diagram, steps uint8) subtree {
 	if d.index() >= len(w.written) {
 		w.written = append(w.written, make([]subtree, 2*w.diagrams.forks-len(w.written))...)
 	}
-	if known := w.written[d.index()]; known.known && known.steps <= steps {
+	if known := w.written[d.index()]; known.steps > 0 && known.steps <= steps {
 		return known
 	}
+	tree := w.writeAnew(d, steps)
+	w.written[d.index()] = tree
+	return tree
+}
+
+// writeAnew tests for the middle one of two or three lone prefixes first, with the others below and
+// above it. That takes fewer steps and less room than a node to tell them apart, and then one for each.
+func (w *writer) writeAnew(d diagram, steps uint8) subtree {
+	const mostForks = 5 // three, and the two that join them
 	f := w.diagrams.at(d)
-	stride, outside := w.stride(f, steps), w.edge(f.outside)
-	c := cut{writer: w, level: f.level, bits: f.bits + stride, steps: steps - 1}
+	outside := w.edge(f.outside)
+	if f.height > 1 && f.height <= steps && f.count <= mostForks {
+		if lone, ok := w.diagrams.loneForks(make([]diagram, 0, mostForks), d, f); ok {
+			below, above := w.write(lone[0], 1).edge, outside
+			if len(lone) > 2 {
+				above = w.write(lone[2], 1).edge
+			}
+			return subtree{w.writeNode(w.diagrams.at(lone[1]), 1, below, above).edge, 2}
+		}
+	}
+	return w.writeNode(f, steps, outside, outside)
+}
+
+// loneForks lists in order the last forks of top's level from d down, if all else leads outside top.
+func (s *diagrams) loneForks(list []diagram, d diagram, top *fork) (_ []diagram, ok bool) {
+	f := s.forkOn(top.level, d)
+	switch {
+	case f == nil || f.outside != top.outside:
+		return nil, false
+	case f.height == 1:
+		return append(list, d), true
+	}
+	if list, ok = s.loneForks(list, f.halves[0], top); !ok {
+		return nil, false
+	}
+	return s.loneForks(list, f.halves[1], top)
+}
+
+// writeNode writes the node for a fork's region, without the spans at its ends that say nothing new.
+func (w *writer) writeNode(f *fork, steps uint8, below, above uint32) subtree {
+	c := cut{writer: w, level: f.level, bits: f.bits + w.stride(f, steps), steps: steps - 1}
 	base := len(w.stack)
 	c.pushHalves(f)
 
-	spans, low, shift := w.stack[base:], f.low, wordBits-c.bits
-	for len(spans) > 0 && spans[0] == outside {
+	spans, low, shift, outside := w.stack[base:], f.low, wordBits-c.bits, w.edge(f.outside)
+	for len(spans) > 1 && spans[0] == outside {
 		spans, low = spans[1:], low+1<<shift
 	}
-	for len(spans) > 0 && spans[len(spans)-1] == outside {
+	for len(spans) > 1 && spans[len(spans)-1] == outside {
 		spans = spans[:len(spans)-1]
 	}
-	tree := subtree{edge: outside, steps: c.deepest + 1, known: true}
-	if len(spans) > 0 {
-		tree.edge = w.node(gen.MeshdNode{Low: low, SpanShift: shift, Word: tupleWord[f.level]}, outside, spans, outside)
+	tree := subtree{edge: outside, steps: c.deepest + 1}
+	if spans[0] != outside || below != outside || above != outside {
+		tree.edge = w.node(gen.MeshdNode{Low: low, SpanShift: shift, Word: tupleWord[f.level]}, below, spans, above)
 	}
 	w.stack = w.stack[:base]
-	w.written[d.index()] = tree
 	return tree
 }
 
