@@ -133,6 +133,7 @@ INLINE void hand_in(struct state *state, struct __sk_buff *skb, __u32 number, st
 // leave_tap sends a frame that the agent wrote along a route, to one of its ends.
 INLINE int leave_tap(struct __sk_buff *skb, const struct route *route, enum end to)
 {
+	bpf_skb_change_type(skb, PACKET_HOST); // the TAP judged that by the label
 	// Loopback takes only packets that have been routed.
 	if (route->ifindex == LOOPBACK_IFINDEX)
 		return bpf_redirect_neigh(LOOPBACK_IFINDEX, NULL, 0, 0);

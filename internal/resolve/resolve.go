@@ -164,6 +164,10 @@ func (r *Resolver) resolve(ctx context.Context, name string, known []netip.Addr)
 	wg.Go(func() { v6.Addrs, v6.Err = r.lookup(ctx, "ip6", name) })
 	v4.Addrs, v4.Err = r.lookup(ctx, "ip4", name)
 	wg.Wait()
+	if name == "localhost" { // Many clients take it for both, whatever the hosts file says (RFC 6761).
+		v4.Addrs, v6.Addrs = append(v4.Addrs, netip.AddrFrom4([4]byte{127, 0, 0, 1})), append(v6.Addrs, netip.IPv6Loopback())
+		v4.Err, v6.Err = nil, nil
+	}
 	if v4.Err != nil && v6.Err != nil {
 		return Answer{Addrs: known, Err: v4.Err}
 	}
