@@ -16,12 +16,19 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/meshd/meshd/bench/agent"
+	"github.com/meshd/meshd/bench/calls"
+	"github.com/meshd/meshd/bench/fleet"
+	"github.com/meshd/meshd/bench/packet"
 	"github.com/meshd/meshd/bench/sheet"
 	"github.com/meshd/meshd/internal/lab"
 )
 
 var suites = slices.Concat(
-	[]sheet.Suite{},
+	packet.Suites,
+	agent.Suites,
+	fleet.Suites,
+	calls.Suites,
 )
 
 // suitePatience bounds a suite that hangs.
@@ -32,6 +39,7 @@ type request struct {
 	sheet.Options
 	suites []sheet.Suite
 	format string
+	chart  string // a file, or empty for none
 }
 
 func main() {
@@ -58,6 +66,7 @@ func parse() (r request, err error) {
 	flag.StringVar(&r.Binary, "meshd", cmp.Or(os.Getenv("MESHD_BINARY"), "bin/meshd"), "the meshd `binary` to measure")
 	flag.BoolVar(&r.Quick, "quick", false, "only check that everything runs; the figures mean little")
 	flag.StringVar(&r.format, "format", "text", "text, markdown or json")
+	flag.StringVar(&r.chart, "chart", "", "draw the suite textbook in this SVG `file`")
 	flag.Func("run", "measure only the cells whose names match this `regexp`", func(text string) (err error) {
 		r.Cells, err = regexp.Compile(text)
 		return err
@@ -105,7 +114,19 @@ func (r request) run() error {
 			break
 		}
 	}
-	return errors.Join(append(failures, r.conclude(machine, sheets))...)
+	return errors.Join(append(failures, r.conclude(machine, sheets), r.draw(machine, sheets))...)
+}
+
+func (r request) draw(machine sheet.Machine, sheets []*sheet.Sheet) error {
+	if r.chart == "" {
+		return nil
+	}
+	for _, s := range sheets {
+		if t := s.Table(packet.Headline); len(t.Figures) > 0 {
+			return os.WriteFile(r.chart, t.Chart(machine.String()), 0o644)
+		}
+	}
+	return errors.New("there is nothing to draw: the chart needs the suite textbook")
 }
 
 func (r request) runSuite(ctx context.Context, suite sheet.Suite) (*sheet.Sheet, error) {

@@ -1,4 +1,4 @@
-package main
+package fleet
 
 import (
 	"context"
@@ -7,20 +7,20 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshd/meshd/bench/sheet"
 	"github.com/meshd/meshd/internal/lab/fleetlab"
 )
 
 const (
 	realHosts = 5
-	shifts    = 4
 
 	// Together they offer nearly twice the limit. An even split would admit 60% of it.
 	modestRate = fleetlab.Limit / 10
 	busyRate   = 15 * modestRate
 )
 
-func measureRealAgents(ctx context.Context, binary string) ([]row, error) {
-	fleet, err := fleetlab.Start(ctx, binary, realHosts)
+func measureRealAgents(ctx context.Context, s *sheet.Sheet) ([]sheet.Figure, error) {
+	fleet, err := fleetlab.Start(ctx, s.Binary, realHosts)
 	if err != nil {
 		return nil, err
 	}
@@ -30,8 +30,9 @@ func measureRealAgents(ctx context.Context, binary string) ([]row, error) {
 		return nil, err
 	}
 	time.Sleep(time.Second) // spends the burst that a full bucket allows
-	rate := fleet.Rate(window)
+	rate := fleet.Rate(window(s))
 
+	shifts := sheet.Pick(s, 4, 1)
 	var slowest time.Duration
 	start, before := time.Now(), fleet.Admitted()
 	for i := range shifts {
@@ -44,15 +45,13 @@ func measureRealAgents(ctx context.Context, binary string) ([]row, error) {
 	}
 	shifting := float64(fleet.Admitted()-before) / time.Since(start).Seconds()
 
-	who := fmt.Sprint(realHosts, " real agents")
-	return []row{
-		accuracy(who, rate, fleetlab.Limit),
-		{
-			what:     fmt.Sprintf("%s: shares settle after the busy host changes, slowest of %d", who, shifts),
-			measured: fmt.Sprintf("%.2f s", slowest.Seconds()),
-			target:   judge("within 1 s", slowest <= time.Second),
-		},
-		{what: who + ": admitted across those changes", measured: fmt.Sprintf("%.0f/s", shifting)},
+	return []sheet.Figure{
+		accuracy(s, realHosts, rate, fleetlab.Limit),
+		sheet.Figure{
+			Name: "settling", Value: slowest.Seconds(), Unit: "s",
+			Note: fmt.Sprint("after the busy host changes; the slowest of ", shifts),
+		}.AtMost(1),
+		{Name: "admitted-while-shifting", Value: shifting, Unit: "/s", Note: "across those changes"},
 	}, nil
 }
 

@@ -1,4 +1,4 @@
-package main
+package fleet
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshd/meshd/bench/sheet"
 	"github.com/meshd/meshd/internal/cluster"
 	"github.com/meshd/meshd/internal/lab/redislab"
 )
@@ -15,8 +16,6 @@ const (
 	evenRate        = 100
 	simulatedModest = 50
 	simulatedBusy   = 15 * simulatedModest
-
-	warmUp = 6 * time.Second
 )
 
 // crowd is agents that run the real sharing code, each on its own connection, over simulated kernels.
@@ -33,7 +32,8 @@ type reading struct {
 	cpuSeconds, commands          float64
 }
 
-func measureSimulatedAgents(ctx context.Context, agents int) ([]row, error) {
+func measureSimulatedAgents(ctx context.Context, s *sheet.Sheet) ([]sheet.Figure, error) {
+	agents := sheet.Pick(s, 1000, 50)
 	server, err := redislab.Start(ctx, nil, "")
 	if err != nil {
 		return nil, err
@@ -57,24 +57,26 @@ func measureSimulatedAgents(ctx context.Context, agents int) ([]row, error) {
 		})
 	}
 
-	time.Sleep(warmUp)
+	time.Sleep(sheet.Pick(s, 6*time.Second, 2*time.Second)) // for the shares to settle
 	first, err := c.read(ctx)
 	if err != nil {
 		return nil, err
 	}
-	time.Sleep(window)
+	time.Sleep(window(s))
 	last, err := c.read(ctx)
 	if err != nil {
 		return nil, err
 	}
 
-	who, seconds := fmt.Sprint(agents, " simulated agents"), last.at.Sub(first.at).Seconds()
-	return []row{
-		accuracy(who, (last.admitted-first.admitted)/seconds, limit.Rate),
-		{what: who + ": the server's load", measured: fmt.Sprintf(
-			"%.0f%% of a core; %.0f exchanges/s (%.0f failed), %.0f commands/s with those inside the script",
-			100*(last.cpuSeconds-first.cpuSeconds)/seconds, (last.exchanges-first.exchanges)/seconds,
-			last.failures-first.failures, (last.commands-first.commands)/seconds)},
+	seconds := last.at.Sub(first.at).Seconds()
+	return []sheet.Figure{
+		accuracy(s, agents, (last.admitted-first.admitted)/seconds, limit.Rate),
+		{Name: "server-cpu", Value: 100 * (last.cpuSeconds - first.cpuSeconds) / seconds, Unit: "%", Note: "of a core"},
+		{
+			Name: "exchanges", Value: (last.exchanges - first.exchanges) / seconds, Unit: "/s",
+			Note: fmt.Sprintf("%.0f failed", last.failures-first.failures),
+		},
+		{Name: "commands", Value: (last.commands - first.commands) / seconds, Unit: "/s", Note: "with those inside the script"},
 	}, nil
 }
 
