@@ -62,7 +62,6 @@ lint: ## Check the Go, C and shell sources
 
 bench: build root ## Measure meshd beside its peers
 	go run $(AS_ROOT) ./bench $(ARGS)
-	go run $(AS_ROOT) ./bench/fleet
 
 soak: build root ## Run mixed traffic and faults for ten minutes
 	go run $(AS_ROOT) ./tests/soak $(ARGS)

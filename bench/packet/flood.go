@@ -65,7 +65,7 @@ func measureFlood(ctx context.Context, s *sheet.Sheet, flows uint32) (f sheet.Fi
 	}
 	began := time.Now()
 	warmUp := 1 + int(flows)/floodTurn // in which each flow gets its entry
-	times, err := sheet.Interleave(ctx, warmUp+sheet.Pick(s, 100, 2), turns...)
+	times, err := sheet.Interleave(ctx, warmUp+sheet.Pick(s, 60, 2), turns...)
 	if err != nil {
 		return f, err
 	}
