@@ -117,10 +117,9 @@ GLOBAL int take_probe(struct job *job, __u32 generation, __u32 allowed)
 	return false;
 }
 
-// free_probe gives a call's place among the probes to the next caller.
-GLOBAL int free_probe(struct job *job, struct call *call)
+GLOBAL int give_back_probe(struct job *job, struct call *call)
 {
-	if (!job || !call || !(call->flags & CALL_PROBE))
+	if (!job || !call)
 		return 0;
 	call->flags = (call->flags & ~CALL_PROBE) | CALL_STALE;
 	struct endpoint_key endpoint = endpoint_of(job);
@@ -136,10 +135,16 @@ GLOBAL int free_probe(struct job *job, struct call *call)
 	return 0;
 }
 
+// free_probe gives a call's place among the probes, if it has one, to the next caller.
+INLINE int free_probe(struct job *job, struct call *call)
+{
+	return unlikely(call->flags & CALL_PROBE) ? give_back_probe(job, call) : 0;
+}
+
 // pass_breaker tells whether a call may go ahead, and notes in it under which verdict.
 GLOBAL int pass_breaker(struct job *job, struct call *call)
 {
-	if (!job || !call || !job->rule.has_breaker)
+	if (!job || !call)
 		return true;
 	struct endpoint_key endpoint = endpoint_of(job);
 	const struct verdict *verdict = bpf_map_lookup_elem(&meshd_verdicts, &endpoint);
@@ -160,11 +165,11 @@ GLOBAL int pass_breaker(struct job *job, struct call *call)
 	return true;
 }
 
-GLOBAL int count_duration(__u32 slot, __u64 ns)
+INLINE void count_duration(__u32 slot, __u64 ns)
 {
 	struct durations *durations = at(&meshd_durations, slot);
 	if (!durations)
-		return 0;
+		return;
 	// With its top bit at 13 + n, a duration is in bucket 2n or 2n + 1, as the next bit says.
 	__u64 rest = min(max(ns, (1 << 13) + 1) - 1, (1ULL << 37) - 1) >> 12, doublings = 0;
 #pragma unroll
@@ -178,7 +183,6 @@ GLOBAL int count_duration(__u32 slot, __u64 ns)
 	if (bucket < DURATION_BUCKETS)
 		durations->counts[bucket]++;
 	durations->sum_ns += ns;
-	return 0;
 }
 
 // Race: of two outcomes counted at one moment, either may be taken as the later in the streak.

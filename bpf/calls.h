@@ -152,7 +152,7 @@ GLOBAL int may_reject(const struct job *job)
 	const struct tuple *flow = &job->key.flow;
 	if (flow->v6 ? flow->destination.bytes[0] == 0xff : flow->destination.bytes[12] >= 224)
 		return false;
-	if (job->route.macs[ENDPOINT][0] & 1) // a broadcast
+	if (job->route.macs[ENDPOINT].bytes[0] & 1) // a broadcast
 		return false;
 	if (!job->rule.inbound || job->route.ifindex == LOOPBACK_IFINDEX)
 		return true;
@@ -190,7 +190,7 @@ INLINE void pay(struct __sk_buff *skb, struct job *job, struct charge *charge)
 // admit takes a call past the breaker and the limits. The call is not yet begun.
 INLINE void admit(struct __sk_buff *skb, struct job *job, struct call *call, struct charge *charge, bool paid)
 {
-	if (!pass_breaker(job, call))
+	if (job->rule.has_breaker && !pass_breaker(job, call))
 		refuse(job, charge, REASON_BREAKER);
 	else if (!paid)
 		pay(skb, job, charge);

@@ -9,14 +9,29 @@ INLINE void clear_job(struct job *job)
 	job->now = bpf_ktime_get_ns();
 }
 
-// start_job readies the job of a packet whose rule, and end, are known.
-GLOBAL int start_job(struct job *job)
+INLINE void take_rule(struct job *job, const struct rule *rule)
 {
-	const struct rule *rule = job ? at(&meshd_rules, job->rule_index) : NULL;
+	__builtin_memcpy(&job->rule, rule, offsetof(struct rule, name));
+}
+
+// peek returns a header where it lies if it can be read there, and else a copy.
+INLINE const void *peek(struct __sk_buff *skb, struct job *job, __u32 offset, __u32 size)
+{
+	struct view view = view_of(skb, false);
+	const void *start = view.data + masked(offset, 0xff);
+	if (likely(offset <= 0xff && start + size <= view.end))
+		return start;
+	return bpf_skb_load_bytes(skb, offset, job->bytes, size) ? NULL : job->bytes;
+}
+
+// start_job readies the job of a packet whose rule, and end, are known.
+INLINE int start_job(struct job *job)
+{
+	const struct rule *rule = at(&meshd_rules, job->rule_index);
 	if (!rule)
 		return -1;
 	clear_job(job);
-	job->rule = *rule;
+	take_rule(job, rule);
 	job->key.rule_id = rule->id;
 	if (job->from == CALLER)
 		job->key.flow = job->pkt.tuple;
@@ -27,36 +42,33 @@ GLOBAL int start_job(struct job *job)
 }
 
 // read_frame fills in the job's route and segment.
-GLOBAL int read_frame(struct __sk_buff *skb, struct job *job)
+INLINE int read_frame(struct __sk_buff *skb, struct job *job)
 {
-	if (!job)
-		return -1;
 	struct route *route = &job->route;
 	route->ifindex = skb->ifindex;
 	if (skb->vlan_present) {
 		route->vlan_type = skb->vlan_proto;
 		route->vlan_tci = skb->vlan_tci;
 	}
-	struct ethhdr eth;
-	if (job->ethernet && !bpf_skb_load_bytes(skb, 0, &eth, sizeof(eth))) {
-		__builtin_memcpy(route->macs[job->from == CALLER ? CALLER : ENDPOINT], eth.h_source,
-		                 ETH_ALEN);
-		__builtin_memcpy(route->macs[job->from == CALLER ? ENDPOINT : CALLER], eth.h_dest, ETH_ALEN);
+	const struct mac *macs = job->ethernet ? peek(skb, job, 0, 2 * sizeof(*macs)) : NULL;
+	if (macs) { // the destination's comes first
+		route->macs[CALLER] = job->from == CALLER ? macs[1] : macs[0];
+		route->macs[ENDPOINT] = job->from == CALLER ? macs[0] : macs[1];
 	}
 
 	const struct packet *pkt = &job->pkt;
 	if (pkt->tuple.protocol != IPPROTO_TCP || job->icmp)
 		return 0;
-	struct tcphdr tcp;
-	if (!pkt->l4_size || bpf_skb_load_bytes(skb, pkt->l4, &tcp, sizeof(tcp)))
+	const struct tcphdr *tcp = pkt->l4_size ? peek(skb, job, pkt->l4, sizeof(*tcp)) : NULL;
+	if (!tcp)
 		return -1;
 	job->seg = (struct segment){
-		.seq = bpf_ntohl(tcp.seq),
-		.ack = bpf_ntohl(tcp.ack_seq),
+		.seq = bpf_ntohl(tcp->seq),
+		.ack = bpf_ntohl(tcp->ack_seq),
 		.payload = pkt->l4 + pkt->l4_size,
 		.length = pkt->l3 + pkt->length - pkt->l4 - pkt->l4_size,
 		.flags = pkt->tcp_flags,
-		.window_shut = !tcp.window,
+		.window_shut = !tcp->window,
 	};
 	return 0;
 }
@@ -138,9 +150,7 @@ GLOBAL int send_orders(struct __sk_buff *skb, struct job *job)
 		stamp_for(skb, job, ENDPOINT);
 		bpf_clone_redirect(skb, job->route.ifindex, direction_of(&job->route, ENDPOINT));
 	}
-	if (!order_for(job, last)->flags || make_segment(skb, job, last))
-		return TC_ACT_SHOT;
-	return send_to(skb, job, last);
+	return make_segment(skb, job, last) ? TC_ACT_SHOT : send_to(skb, job, last);
 }
 
 INLINE int hold(struct __sk_buff *skb, struct job *job)
@@ -165,15 +175,14 @@ INLINE void hold_copy(struct __sk_buff *skb, struct job *job)
 	write_macs(skb, &job->route, ENDPOINT);
 }
 
-GLOBAL int conclude(struct __sk_buff *skb, struct job *job)
+INLINE int conclude(struct __sk_buff *skb, struct job *job)
 {
-	if (!job)
-		return TC_PASS;
 	if (unlikely(job->charge.refused) && job->fate == FATE_PASS)
 		turn_away(job);
 	switch (job->fate) {
 	case FATE_DROP:
-		return send_orders(skb, job);
+		return job->orders[CALLER].flags || job->orders[ENDPOINT].flags ? send_orders(skb, job)
+		                                                                : TC_ACT_SHOT;
 	case FATE_UNREACHABLE:
 		return make_unreachable(skb, job) ? TC_ACT_SHOT : send_to(skb, job, CALLER);
 	case FATE_HELD:

@@ -116,10 +116,8 @@ GLOBAL int send_errand(const struct conn *conn, const struct order *order, __u32
 	return 0;
 }
 
-GLOBAL __u64 next_due(const struct conn *conn)
+INLINE __u64 next_due(const struct conn *conn)
 {
-	if (!conn)
-		return NEVER;
 	if (is_over(conn))
 		return conn->forget_at;
 	// Less one, an unset time is the latest.

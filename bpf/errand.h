@@ -37,7 +37,7 @@ INLINE int run_errand(const struct state *state, struct __sk_buff *skb, struct j
 		if (rule && (rule->id != job->key.rule_id || !rule->tracked))
 			rule = NULL;
 		if (rule)
-			job->rule = *rule;
+			take_rule(job, rule);
 		attend(job, rule);
 	}
 

@@ -41,7 +41,7 @@ GLOBAL int restart(struct job *job, struct conn *conn, __u32 caller_next, __u32 
 
 INLINE bool to_vanished(const struct job *job)
 {
-	const __u8 *mac = job->route.macs[ENDPOINT];
+	const __u8 *mac = job->route.macs[ENDPOINT].bytes;
 	__u8 difference = 0;
 #pragma unroll
 	for (int i = 0; i < ETH_ALEN; i++)

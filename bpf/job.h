@@ -15,12 +15,16 @@ enum end {
 	ENDPOINT
 };
 
+struct mac {
+	__u8 bytes[ETH_ALEN];
+} __attribute__((aligned(2)));
+
 // A route says how a flow's packets cross an interface.
 struct route {
 	__u32 ifindex;
 	__be16 vlan_type; // 0 without a tag
 	__u16 vlan_tci;
-	__u8 macs[2][ETH_ALEN]; // by end
+	struct mac macs[2]; // by end
 	bool inbound;
 };
 

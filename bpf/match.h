@@ -45,10 +45,9 @@ INLINE __u32 descend(__u32 edge, const struct tuple *flow)
 	return likely(next) ? *next : 0;
 }
 
-GLOBAL __u32 find_leaf(__u32 edge, const struct tuple *flow)
+INLINE __u32 find_leaf(__u32 edge, const struct tuple *flow)
 {
-	if (!flow)
-		return 0;
+#pragma nounroll
 	for (int depth = 0; depth < MAX_DEPTH && edge & EDGE_TO_NODE; depth++)
 		edge = descend(edge, flow);
 	return edge;
@@ -56,11 +55,7 @@ GLOBAL __u32 find_leaf(__u32 edge, const struct tuple *flow)
 
 INLINE bool is_own(const struct state *state, __u32 generation, const struct tuple *flow)
 {
-	// A host has few addresses, so the first step is often the last.
-	__u32 edge = flow->v6 ? state->own[generation][1] : state->own[generation][0];
-	if (likely(edge & EDGE_TO_NODE))
-		edge = descend(edge, flow);
-	return edge & EDGE_TO_NODE ? find_leaf(edge, flow) : edge;
+	return find_leaf(flow->v6 ? state->own[generation][1] : state->own[generation][0], flow);
 }
 
 INLINE __u32 port_edge(__u32 generation, bool inbound, bool tcp, __be16 port)
@@ -75,8 +70,7 @@ INLINE __u32 port_edge(__u32 generation, bool inbound, bool tcp, __be16 port)
 INLINE const struct rule *rule_below(const struct state *state, __u32 generation, __u32 edge,
                                      const struct tuple *flow)
 {
-	if (edge & EDGE_TO_NODE)
-		edge = find_leaf(edge, flow);
+	edge = find_leaf(edge, flow);
 	__u32 choice = edge & LEAF_MASK, foreign = edge >> LEAF_BITS;
 	if (choice != foreign && unlikely(!is_own(state, generation, flow)))
 		choice = foreign;

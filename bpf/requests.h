@@ -76,10 +76,8 @@ GLOBAL int lose_frame(struct job *job, struct conn *conn, __u32 end)
 
 // reach moves an end's framer up to the segment in hand, and tells whether it can go on from there.
 // It cannot reassemble, so a segment beyond a gap is dropped, unless the gap is all body.
-GLOBAL int reach(struct job *job, struct conn *conn)
+INLINE bool reach(struct job *job, struct conn *conn)
 {
-	if (!job || !conn)
-		return false;
 	struct side *side = side_of(conn, job->from);
 	const struct segment *seg = &job->seg;
 	if (after(seg->seq, side->next)) {

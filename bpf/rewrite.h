@@ -125,8 +125,8 @@ GLOBAL int write_ip(struct __sk_buff *skb, struct job *job, const struct envelop
 INLINE long write_macs(struct __sk_buff *skb, const struct route *route, enum end to)
 {
 	bool to_caller = to == CALLER;
-	return bpf_skb_store_bytes(skb, 0, route->macs[to_caller ? CALLER : ENDPOINT], ETH_ALEN, 0) ||
-	       bpf_skb_store_bytes(skb, ETH_ALEN, route->macs[to_caller ? ENDPOINT : CALLER], ETH_ALEN, 0);
+	return bpf_skb_store_bytes(skb, 0, &route->macs[to_caller ? CALLER : ENDPOINT], ETH_ALEN, 0) ||
+	       bpf_skb_store_bytes(skb, ETH_ALEN, &route->macs[to_caller ? ENDPOINT : CALLER], ETH_ALEN, 0);
 }
 
 // rewrap turns the frame into an IP packet for `to`, whose payload is yet to be written.

@@ -196,10 +196,8 @@ GLOBAL int stand_by(struct __sk_buff *skb, struct job *job, struct conn *conn)
 }
 
 // on_segment takes in any segment of a known connection but the SYN that begins it.
-GLOBAL int on_segment(struct __sk_buff *skb, struct job *job, struct conn *conn)
+INLINE int on_segment(struct __sk_buff *skb, struct job *job, struct conn *conn)
 {
-	if (!job || !conn)
-		return 0;
 	check_deadlines(job, conn);
 	if (unlikely(job->fate != FATE_PASS) && conn->phase != PHASE_STANDING_IN)
 		return 0;

@@ -42,9 +42,12 @@ type MeshdConnEntry struct {
 			Ifindex  uint32
 			VlanType uint16
 			VlanTci  uint16
-			Macs     [2][6]uint8
-			Inbound  bool
-			_        [3]byte
+			Macs     [2]struct {
+				_     structs.HostLayout
+				Bytes [6]uint8
+			}
+			Inbound bool
+			_       [3]byte
 		}
 		Slot       uint16
 		Phase      uint8
@@ -170,9 +173,12 @@ type MeshdErrand struct {
 		Ifindex  uint32
 		VlanType uint16
 		VlanTci  uint16
-		Macs     [2][6]uint8
-		Inbound  bool
-		_        [3]byte
+		Macs     [2]struct {
+			_     structs.HostLayout
+			Bytes [6]uint8
+		}
+		Inbound bool
+		_       [3]byte
 	}
 	Order struct {
 		_      structs.HostLayout
@@ -327,9 +333,12 @@ type MeshdJob struct {
 		Ifindex  uint32
 		VlanType uint16
 		VlanTci  uint16
-		Macs     [2][6]uint8
-		Inbound  bool
-		_        [3]byte
+		Macs     [2]struct {
+			_     structs.HostLayout
+			Bytes [6]uint8
+		}
+		Inbound bool
+		_       [3]byte
 	}
 	Seg struct {
 		_          structs.HostLayout
@@ -592,9 +601,12 @@ type MeshdTicket struct {
 		Ifindex  uint32
 		VlanType uint16
 		VlanTci  uint16
-		Macs     [2][6]uint8
-		Inbound  bool
-		_        [3]byte
+		Macs     [2]struct {
+			_     structs.HostLayout
+			Bytes [6]uint8
+		}
+		Inbound bool
+		_       [3]byte
 	}
 	HeldAt    uint64
 	Departure uint64

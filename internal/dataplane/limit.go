@@ -97,12 +97,14 @@ func compileLimit(l policy.Limit, defaultKeys int) gen.MeshdLimit {
 	}
 	switch {
 	case l.Key.Per == policy.PerTotal:
-		out.SetCount = 1
+		keys = 0
 	case isWindow(&out): // whose keys take more memory
-		out.SetCount = uint32((keys+keys/4-1)/ways + 1)
+		keys += keys / 4
 	default:
-		out.SetCount = uint32((2*keys-1)/ways + 1)
+		keys *= 2
 	}
+	// An odd length keeps one caller's keys, in limit after limit, from all falling in one cache set.
+	out.SetCount = uint32((keys+ways-1)/ways) | 1
 	return out
 }
 
