@@ -1,6 +1,7 @@
 // Starting a job from a frame, and carrying out what was decided.
 #pragma once
 
+#include "police.h"
 #include "track.h"
 
 INLINE void clear_job(struct job *job)
@@ -85,9 +86,24 @@ INLINE void limit_packet(struct __sk_buff *skb, struct job *job)
 		job->fate = FATE_DROP;
 }
 
+// join_queue finds a place for a packet that police has charged.
+INLINE void join_queue(struct __sk_buff *skb, struct job *job)
+{
+	schedule(skb, job, &job->charge);
+	if (job->charge.amounts[UNIT_CONNECTIONS] && !job->charge.refused)
+		remember_syn(&job->rule, &job->pkt, job->departure);
+	if (job->departure)
+		job->fate = FATE_HELD;
+}
+
 // decide is the list of what happens to a packet.
 INLINE void decide(struct __sk_buff *skb, struct job *job)
 {
+	if (!job->rule.tracked) {
+		if (!job->charge.refused)
+			join_queue(skb, job);
+		return;
+	}
 	if (job->from == CALLER && !job->icmp) {
 		charge_packet(&job->charge, &job->pkt, skb->gso_size);
 		// The rest of a fragmented segment would reach the endpoint unread.
@@ -96,11 +112,9 @@ INLINE void decide(struct __sk_buff *skb, struct job *job)
 			job->fate = job->charge.refused ? FATE_DROP : FATE_PASS;
 		} else if (!is_syn(&job->pkt)) {
 			limit_packet(skb, job);
-		} else if (!job->rule.tracked) {
-			on_opening(skb, job, &(struct call){});
 		}
 	}
-	if (job->rule.tracked && job->fate == FATE_PASS)
+	if (job->fate == FATE_PASS)
 		track(skb, job);
 }
 
@@ -190,8 +204,8 @@ INLINE int conclude(struct __sk_buff *skb, struct job *job)
 	default:
 		break;
 	}
-	if (job->rule.counted == UNIT_PACKETS && !job->charge.shadowed)
-		count_admitted(&job->rule, job->charge.count);
+	if (!job->rule.tracked || (job->rule.counted == UNIT_PACKETS && !job->charge.shadowed))
+		count_passed(&job->rule, &job->charge);
 	if (likely(!job->trim))
 		return TC_PASS;
 	if (job->departure)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "expiry.h"
+#include "syns.h"
 
 // The MAC address that the agent gives a neighbour which has vanished, so that SYNs still come here.
 static const __u8 vanished_mac[ETH_ALEN] = {0x02, 'm', 'e', 's', 'h', 'd'};

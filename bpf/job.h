@@ -75,7 +75,8 @@ struct job {
 	__u32 rule_index;
 	enum end from;
 	bool ethernet, released;
-	bool icmp; // an error about the flow, of which pkt is the quoted packet
+	bool icmp;            // an error about the flow, of which pkt is the quoted packet
+	struct charge charge; // for the packet
 
 	// The rest is zeroed for each job.
 	__u64 now;
@@ -83,7 +84,6 @@ struct job {
 	struct route route;
 	struct segment seg;
 	struct order orders[2]; // by the end that they go to
-	struct charge charge;   // for the packet
 	struct charge request;  // for a request that it begins
 	__u64 departure;        // if it is to be held
 	enum fate fate;

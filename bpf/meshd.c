@@ -1,4 +1,4 @@
-// meshd's programs. Those on a hook find a packet's rule, and enforce it if it only passes or drops.
+// meshd's programs. Those on a hook find a packet's rule, and pass or drop what they can.
 // All else goes by tail call to meshd_calls, so that it is verified once and slows no other packet.
 
 #include "errand.h"
@@ -26,7 +26,8 @@ int meshd_xdp(struct xdp_md *ctx)
 		return XDP_PASS;
 	if (unlikely(!state->xdp))
 		state->xdp = true;
-	return police(state, rule, &pkt, 0) ? XDP_PASS : XDP_DROP;
+	struct charge charge;
+	return police(state, rule, &pkt, (struct passage){}, &charge) == RULING_PASS ? XDP_PASS : XDP_DROP;
 }
 
 // A hook is a place where a TC program runs. It is a constant in each.
@@ -36,7 +37,7 @@ struct hook {
 
 // hand_over passes a packet on to meshd_calls.
 INLINE int hand_over(struct __sk_buff *skb, struct hook hook, const struct packet *pkt,
-                     const struct rule *rule, enum end from, bool released)
+                     const struct rule *rule, enum end from, bool released, const struct charge *charge)
 {
 	struct job *job = at(&meshd_job, 0);
 	if (!job)
@@ -47,6 +48,7 @@ INLINE int hand_over(struct __sk_buff *skb, struct hook hook, const struct packe
 	job->ethernet = hook.ethernet;
 	job->released = released;
 	job->icmp = false;
+	job->charge = *charge;
 	bpf_tail_call(skb, &meshd_stages, 0);
 	return TC_PASS;
 }
@@ -79,6 +81,7 @@ GLOBAL int find_quoted(struct __sk_buff *skb, __u32 v6, __u32 offset)
 	job->from = CALLER;
 	job->ethernet = job->released = false;
 	job->icmp = true;
+	job->charge = (struct charge){};
 	return true;
 }
 
@@ -143,11 +146,18 @@ INLINE int on_hook(struct __sk_buff *skb, struct hook hook)
 		return TC_PASS;
 	stamp(state, skb, seen);
 	bool released = stamped == (hook.ingress ? STAMP_RELEASED_IN : STAMP_RELEASED_OUT);
-	if (!rule->drop_only)
-		return hand_over(skb, hook, &pkt, rule, from, released);
-	if (released || (hook.ingress && hook.ethernet && state->xdp && xdp_has_seen(skb)))
+	if (hook.ingress && hook.ethernet && state->xdp && rule->drop_only && xdp_has_seen(skb))
 		return TC_PASS;
-	return police(state, rule, &pkt, skb->gso_size) ? TC_PASS : TC_ACT_SHOT;
+	struct charge charge;
+	if (rule->tracked) {
+		charge = (struct charge){};
+	} else {
+		enum ruling ruling =
+			police(state, rule, &pkt, (struct passage){skb->gso_size, released}, &charge);
+		if (likely(ruling != RULING_MORE))
+			return ruling == RULING_PASS ? TC_PASS : TC_ACT_SHOT;
+	}
+	return hand_over(skb, hook, &pkt, rule, from, released, &charge);
 }
 
 SEC("tc")
@@ -181,7 +191,9 @@ int meshd_calls(struct __sk_buff *skb)
 	if (!job || start_job(job))
 		return TC_PASS;
 	if (read_frame(skb, job)) // a broken header, which the stack discards unless a fragment mends it
-		return job->from == CALLER && hides_header(&job->rule, &job->pkt) ? TC_ACT_SHOT : TC_PASS;
+		return job->charge.refused || (job->from == CALLER && hides_header(&job->rule, &job->pkt))
+		               ? TC_ACT_SHOT
+		               : TC_PASS;
 	decide(skb, job);
 	return conclude(skb, job);
 }

@@ -40,6 +40,15 @@ INLINE struct queue_tail *tail_of(__u64 queue)
 	return at(&meshd_tails, (queue >> 32) % QUEUE_TAILS);
 }
 
+// last_in_line returns the departure time of a queue's last packet, or 0 if that has been released.
+INLINE __u64 last_in_line(const struct state *state, __u64 queue)
+{
+	const struct queue_tail *tail = tail_of(queue);
+	return tail && tail->queue == queue && tail->departure > READ_ONCE(state->released_until)
+	               ? tail->departure
+	               : 0;
+}
+
 // can_hold tells whether the agent is there, and has room for this frame.
 GLOBAL int can_hold(struct __sk_buff *skb, const struct job *job)
 {
@@ -58,11 +67,11 @@ GLOBAL int schedule(struct __sk_buff *skb, struct job *job, struct charge *charg
 	struct queue_tail *tail = tail_of(charge->queue);
 	if (!tail)
 		return 0;
-	bool behind = tail->queue == charge->queue && tail->departure > READ_ONCE(state->released_until);
-	if (!charge->wait && !behind)
+	__u64 last = last_in_line(state, charge->queue);
+	if (!charge->wait && !last)
 		return 0;
 	if (can_hold(skb, job)) {
-		job->departure = max(job->now + charge->wait, behind ? tail->departure + 1 : 0);
+		job->departure = max(job->now + charge->wait, last + 1);
 		*tail = (struct queue_tail){charge->queue, job->departure};
 	} else if (charge->wait) {
 		COUNT_TOTAL(queue_overflow);

@@ -245,7 +245,7 @@ INLINE bool on_opening(struct __sk_buff *skb, struct job *job, struct call *call
 	// Data in a SYN would reach the endpoint unread. The caller sends it again after the handshake.
 	job->trim = job->seg.length && has_requests(&job->rule) && !job->rule.shadow;
 	bool http = job->rule.protocol == PROTOCOL_HTTP;
-	if (job->rule.tracked && !job->rule.inbound)
+	if (!job->rule.inbound)
 		return !charge->refused || (http && charge->rejects && charge->reason == REASON_BREAKER);
 
 	// Under http the handshake goes ahead, so that the caller can be told why it is refused.

@@ -326,9 +326,23 @@ type MeshdJob struct {
 	Released  bool
 	Icmp      bool
 	_         [5]byte
-	Now       uint64
-	Key       MeshdConnKey
-	Route     struct {
+	Charge    struct {
+		_        structs.HostLayout
+		Amounts  [4]uint32
+		Count    uint32
+		Skipped  uint8
+		Taken    uint8
+		Refused  bool
+		Rejects  bool
+		Shadowed bool
+		Reason   MeshdReason
+		_        [6]byte
+		Wait     uint64
+		Queue    uint64
+	}
+	Now   uint64
+	Key   MeshdConnKey
+	Route struct {
 		_        structs.HostLayout
 		Ifindex  uint32
 		VlanType uint16
@@ -364,21 +378,7 @@ type MeshdJob struct {
 		Flags uint8
 		_     [3]byte
 	}
-	_      [4]byte
-	Charge struct {
-		_        structs.HostLayout
-		Amounts  [4]uint32
-		Count    uint32
-		Skipped  uint8
-		Taken    uint8
-		Refused  bool
-		Rejects  bool
-		Shadowed bool
-		Reason   MeshdReason
-		_        [6]byte
-		Wait     uint64
-		Queue    uint64
-	}
+	_       [4]byte
 	Request struct {
 		_        structs.HostLayout
 		Amounts  [4]uint32
