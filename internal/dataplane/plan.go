@@ -137,13 +137,13 @@ func (p *plan) sizes(have map[string]uint32) map[string]uint32 {
 			sizes[name] = uint32(need + spare)
 		}
 	}
-	const few, spareSets, spareWords = 64, 2 * mostDefaultKeys / uint64(ways), 1 << 20
+	const few = 64
 	slots := p.slots.end
 	want(gen.MeshdMapMeshdRules, 2*slots, slots/2+2*few)
 	want(gen.MeshdMapMeshdCounters, slots, slots/4+few)
 	want(gen.MeshdMapMeshdLimits, p.limits.end, p.limits.end+few)
-	want(gen.MeshdMapMeshdKeys, p.sets.end, min(p.sets.end, spareSets)+few)
-	want(gen.MeshdMapMeshdCells, p.cells.end, min(p.cells.end, spareWords)+few)
+	want(gen.MeshdMapMeshdKeys, p.sets.end, p.sets.end/4+few)
+	want(gen.MeshdMapMeshdCells, p.cells.end, p.cells.end/4+few)
 	nodes, edges := 2*uint64(len(p.match.Nodes)), 2*uint64(len(p.match.Edges))
 	want(gen.MeshdMapMeshdNodes, nodes, nodes/2+1<<10)
 	want(gen.MeshdMapMeshdEdges, edges, edges/2+1<<15)
