@@ -54,7 +54,7 @@ func startPostgres(t *testing.T) postgres {
 func (db postgres) bench(t *testing.T, clients, queries int) error {
 	output, err := db.pair.Client.Run(command(t, filepath.Join(db.bin, "pgbench"),
 		"--host", lab.ServerIPv4, "--username", "postgres", "--no-vacuum", "--file", db.script,
-		"--client", strconv.Itoa(clients), "--transactions", strconv.Itoa(queries)))
+		"--client", strconv.Itoa(clients), "--transactions", strconv.Itoa(queries), "postgres"))
 	if err != nil {
 		return fmt.Errorf("pgbench: %w\n%s", err, output)
 	}
