@@ -4,6 +4,9 @@
 #include "police.h"
 #include "track.h"
 
+#define NO_RULE (~0U)
+static const struct rule no_rule;
+
 INLINE void clear_job(struct job *job)
 {
 	__builtin_memset(&job->now, 0, offsetof(struct job, rule) - offsetof(struct job, now));
@@ -26,11 +29,9 @@ INLINE const void *peek(struct __sk_buff *skb, struct job *job, __u32 offset, __
 }
 
 // start_job readies the job of a packet whose rule, and end, are known.
-INLINE int start_job(struct job *job)
+INLINE void start_job(struct job *job)
 {
-	const struct rule *rule = at(&meshd_rules, job->rule_index);
-	if (!rule)
-		return -1;
+	const struct rule *rule = at(&meshd_rules, job->rule_index) ?: &no_rule;
 	clear_job(job);
 	take_rule(job, rule);
 	job->key.rule_id = rule->id;
@@ -39,7 +40,6 @@ INLINE int start_job(struct job *job)
 	else
 		reverse(&job->key.flow, &job->pkt.tuple);
 	job->route.inbound = rule->inbound;
-	return 0;
 }
 
 // read_frame fills in the job's route and segment.
@@ -125,7 +125,7 @@ INLINE void turn_away(struct job *job)
 	job->fate = FATE_DROP;
 	if (!job->charge.rejects || !may_reject(job))
 		return;
-	if (job->rule.protocol == PROTOCOL_UDP) {
+	if (job->pkt.tuple.protocol == IPPROTO_UDP) {
 		job->fate = FATE_UNREACHABLE;
 		return;
 	}

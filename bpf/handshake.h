@@ -40,13 +40,12 @@ GLOBAL int restart(struct job *job, struct conn *conn, __u32 caller_next, __u32 
 	return 0;
 }
 
-INLINE bool to_vanished(const struct job *job)
+INLINE bool is_vanished(const struct mac *mac)
 {
-	const __u8 *mac = job->route.macs[ENDPOINT].bytes;
 	__u8 difference = 0;
 #pragma unroll
 	for (int i = 0; i < ETH_ALEN; i++)
-		difference |= mac[i] ^ vanished_mac[i];
+		difference |= mac->bytes[i] ^ vanished_mac[i];
 	return !difference;
 }
 
@@ -100,7 +99,7 @@ GLOBAL int connect(struct job *job, struct conn *conn, struct call *call)
 	call->flags |= CALL_OPENING;
 	begin_call(job, conn, *call, charge);
 	conn->deadline = job->rule.connect_ns ? job->now + job->rule.connect_ns : 0;
-	if (to_vanished(job)) {
+	if (is_vanished(&job->route.macs[ENDPOINT])) {
 		judge_first(job, conn, OUTCOME_UNREACHABLE);
 		leave(job, conn, PHASE_CLOSED);
 		reset_sender(job);

@@ -36,14 +36,14 @@ struct hook {
 };
 
 // hand_over passes a packet on to meshd_calls.
-INLINE int hand_over(struct __sk_buff *skb, struct hook hook, const struct packet *pkt,
-                     const struct rule *rule, enum end from, bool released, const struct charge *charge)
+INLINE int hand_over(struct __sk_buff *skb, struct hook hook, const struct packet *pkt, __u32 rule_index,
+                     enum end from, bool released, const struct charge *charge)
 {
 	struct job *job = at(&meshd_job, 0);
 	if (!job)
 		return TC_PASS;
 	job->pkt = *pkt;
-	job->rule_index = rule->index;
+	job->rule_index = rule_index;
 	job->from = from;
 	job->ethernet = hook.ethernet;
 	job->released = released;
@@ -114,6 +114,12 @@ INLINE bool xdp_has_seen(const struct __sk_buff *skb)
 	return bpf_map_lookup_elem(&meshd_xdp_devs, &ifindex);
 }
 
+INLINE bool leaves_for_vanished(struct __sk_buff *skb)
+{
+	struct view view = view_of(skb, false);
+	return view.data + sizeof(struct mac) <= view.end && is_vanished(view.data);
+}
+
 INLINE int on_hook(struct __sk_buff *skb, struct hook hook)
 {
 	struct packet pkt;
@@ -138,6 +144,11 @@ INLINE int on_hook(struct __sk_buff *skb, struct hook hook)
 	enum end from = rule ? ENDPOINT : CALLER;
 	if (!rule)
 		rule = match(state, hook.ingress, &pkt.tuple);
+	// Only its placeholder keeps the kernel from failing this connect, so no rule is needed to.
+	if (!hook.ingress && hook.ethernet && unlikely(is_syn(&pkt)) && !(rule && rule->tracked) &&
+	    leaves_for_vanished(skb))
+		return hand_over(skb, hook, &pkt, NO_RULE, CALLER, false,
+		                 &(struct charge){.refused = true, .rejects = true});
 	if (!rule)
 		return TC_PASS;
 
@@ -157,7 +168,7 @@ INLINE int on_hook(struct __sk_buff *skb, struct hook hook)
 		if (likely(ruling != RULING_MORE))
 			return ruling == RULING_PASS ? TC_PASS : TC_ACT_SHOT;
 	}
-	return hand_over(skb, hook, &pkt, rule, from, released, &charge);
+	return hand_over(skb, hook, &pkt, rule->index, from, released, &charge);
 }
 
 SEC("tc")
@@ -188,8 +199,9 @@ SEC("tc")
 int meshd_calls(struct __sk_buff *skb)
 {
 	struct job *job = at(&meshd_job, 0);
-	if (!job || start_job(job))
+	if (!job)
 		return TC_PASS;
+	start_job(job);
 	if (read_frame(skb, job)) // a broken header, which the stack discards unless a fragment mends it
 		return job->charge.refused || (job->from == CALLER && hides_header(&job->rule, &job->pkt))
 		               ? TC_ACT_SHOT

@@ -277,6 +277,10 @@ func TestB6AVanishedNeighbourFailsFastAndRecovers(t *testing.T) {
 			_, err := s.tryDial(2 * time.Second)
 			return errors.Is(err, syscall.ECONNREFUSED) && s.metric(refusedMetric, "reason=breaker") > 0
 		})
+		s.eventually("a call that no rule names to fail too", func() bool {
+			_, err := s.at(s.host, s.port+1).tryDial(quiet)
+			return errors.Is(err, syscall.ECONNREFUSED)
+		})
 		s.check(s.Server.AddAddresses(lab.Device, own))
 		s.eventually("a call to get through", func() bool {
 			_, err := s.tryDial(2 * time.Second)

@@ -71,7 +71,7 @@ func (b *breakers) configure(rules []policy.Rule) {
 	next := map[string]*trackedRule{}
 	var period time.Duration
 	for _, rule := range rules {
-		if !dataplane.Tracks(rule) {
+		if !rule.TracksCalls() {
 			continue
 		}
 		kind := ruleKind{rule.Protocol, rule.Inbound != nil, rule.Breaker != nil}

@@ -160,5 +160,5 @@ func (a *agent) keepWhatPolicyNeeds() {
 }
 
 func guardsNeighbours(r policy.Rule) bool {
-	return r.Outbound != nil && r.Mode != policy.Shadow && dataplane.Tracks(r)
+	return r.Outbound != nil && r.Mode != policy.Shadow && r.TracksCalls()
 }

@@ -49,10 +49,6 @@ var (
 
 func isWindow(l *gen.MeshdLimit) bool { return l.Algorithm == gen.MeshdReasonREASON_SLIDING_WINDOW }
 
-func hasQueue(l policy.Limit) bool {
-	return l.Mode != policy.Shadow && (l.LeakyBucket != nil || l.TokenBucket != nil && l.TokenBucket.Queue > 0)
-}
-
 // defaultKeys returns the share of the key budget that falls to each limit that names no max_keys.
 func defaultKeys(rules []policy.Rule) int {
 	sharers := 0

@@ -95,25 +95,6 @@ func (r *Rule) anyLimit(test func(*policy.Limit) bool) bool {
 	return false
 }
 
-// AdmittedUnit returns what Stats.Admitted counts.
-func (r *Rule) AdmittedUnit() policy.Unit {
-	switch {
-	case r.Protocol == policy.UDP,
-		r.anyLimit(func(l *policy.Limit) bool { return l.Unit == policy.Packets || l.Unit == policy.Bytes }):
-		return policy.Packets
-	case r.Protocol == policy.TCP:
-		return policy.Connections
-	}
-	return policy.Requests
-}
-
-// Queues reports whether the rule can make a packet wait.
-func (r *Rule) Queues() bool {
-	return r.anyLimit(func(l *policy.Limit) bool {
-		return l.Mode != policy.Shadow && (l.LeakyBucket != nil || l.TokenBucket != nil && l.TokenBucket.Queue > 0)
-	})
-}
-
 // Keyed reports whether the rule has a limit with more than one key.
 func (r *Rule) Keyed() bool {
 	return r.anyLimit(func(l *policy.Limit) bool { return l.Key.Per != policy.PerTotal })
