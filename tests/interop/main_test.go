@@ -15,6 +15,7 @@ import (
 
 	"github.com/meshd/meshd/internal/lab"
 	"github.com/meshd/meshd/internal/lab/labtest"
+	"github.com/meshd/meshd/internal/lab/serverlab"
 )
 
 // lifetime bounds every program that a test starts.
@@ -48,17 +49,12 @@ func mustRun(t *testing.T, n *lab.Namespace, cmd *exec.Cmd) string {
 // serve starts a server on the pair's server host, and waits until it listens on the port.
 func serve(t *testing.T, p *lab.Pair, port string, cmd *exec.Cmd) *os.Process {
 	t.Helper()
-	var log lab.Buffer
-	cmd.Stdout, cmd.Stderr = &log, &log
-	labtest.Check(t, p.Server.Start(cmd))
+	log, err := serverlab.Start(t.Context(), p.Server, net.JoinHostPort(lab.ServerIPv4, port), cmd)
+	labtest.Check(t, err)
 	t.Cleanup(func() {
 		if err := cmd.Wait(); t.Failed() {
 			t.Logf("%s: %v\n%s", cmd, err, log.String())
 		}
-	})
-	labtest.Eventually(t, cmd.Path+" to listen", func() bool {
-		conn, err := p.Server.Dial(t.Context(), "tcp", net.JoinHostPort(lab.ServerIPv4, port))
-		return err == nil && conn.Close() == nil
 	})
 	return cmd.Process
 }

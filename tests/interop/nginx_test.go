@@ -17,6 +17,7 @@ import (
 
 	"github.com/meshd/meshd/internal/lab"
 	"github.com/meshd/meshd/internal/lab/labtest"
+	"github.com/meshd/meshd/internal/lab/serverlab"
 )
 
 const (
@@ -37,10 +38,12 @@ func startNginx(t *testing.T) nginx {
 	s := nginx{Pair: labtest.Pair(t, lab.Veth), dir: scratchDir(t), large: strings.Repeat(rand.Text(), 80_000)}
 	config, err := os.ReadFile("testdata/nginx.conf")
 	labtest.Check(t, err)
-	for name, data := range map[string][]byte{"nginx.conf": config, "tls.pem": selfSigned(t), "large": []byte(s.large)} {
+	for name, data := range map[string][]byte{"tls.pem": selfSigned(t), "large": []byte(s.large)} {
 		labtest.Check(t, os.WriteFile(filepath.Join(s.dir, name), data, 0o600))
 	}
-	s.process = serve(t, s.Pair, "8080", command(t, "nginx", "-p", s.dir, "-c", "nginx.conf", "-e", "stderr"))
+	args, err := serverlab.NginxArgs(s.dir, string(config))
+	labtest.Check(t, err)
+	s.process = serve(t, s.Pair, "8080", command(t, "nginx", args...))
 	return s
 }
 

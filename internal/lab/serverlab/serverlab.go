@@ -46,7 +46,7 @@ const nginxConfig = `
 daemon off;
 master_process off;
 pid nginx.pid;
-error_log stderr crit;
+error_log stderr;
 
 events { worker_connections 1024; }
 
