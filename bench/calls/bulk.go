@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -13,7 +14,7 @@ import (
 
 const (
 	bulkChunk  = 256 << 10
-	bulkChunks = 256
+	bulkChunks = 128
 )
 
 const bulkRule = `
@@ -25,7 +26,7 @@ const bulkRule = `
 `
 
 func measureBulk(r *rig) error {
-	rounds := sheet.Pick(r.sheet, 200, 3)
+	rounds := sheet.Pick(r.sheet, 200, 5)
 	listener, err := r.listen(firstPort)
 	if err != nil {
 		return err
@@ -33,8 +34,9 @@ func measureBulk(r *rig) error {
 	if err := r.guard(fmt.Sprintf(bulkRule, guardedHost, firstPort)); err != nil {
 		return err
 	}
+	out, in := bytes.Repeat([]byte("x"), bulkChunk), make([]byte, bulkChunk)
 	times, err := alternate(r, rounds, routesTo(firstPort), func(via route) (time.Duration, error) {
-		return r.transfer(via, listener)
+		return r.transfer(via, listener, out, in)
 	})
 	if err != nil {
 		return err
@@ -56,7 +58,7 @@ func measureBulk(r *rig) error {
 
 // transfer times a stream until the server has read all of it. Each has a connection of its own, since
 // the buffer sizes that one settles on would favour or hinder its route in every round.
-func (r *rig) transfer(via route, listener socket) (time.Duration, error) {
+func (r *rig) transfer(via route, listener socket, out, in []byte) (time.Duration, error) {
 	sender, err := dial(unix.SOCK_STREAM, via.address)
 	if err != nil {
 		return 0, err
@@ -68,7 +70,6 @@ func (r *rig) transfer(via route, listener socket) (time.Duration, error) {
 	}
 	defer receiver.Close()
 
-	out, in := make([]byte, bulkChunk), make([]byte, bulkChunk)
 	var end time.Time
 	received := make(chan error)
 	go func() {

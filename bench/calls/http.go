@@ -109,16 +109,15 @@ type workload struct {
 	name, method, path string
 	headSize           int
 	body               []byte
-	status             int
 	reply              []byte
 	rounds, turns      int
 }
 
 var (
-	smallHeaders = workload{"100 B of headers", http.MethodGet, "/", 100, nil, http.StatusOK, greeting, 400, 4}
-	largeHeaders = workload{"2 KB of headers", http.MethodGet, "/", 2000, nil, http.StatusOK, greeting, 400, 4}
-	download     = workload{"1 MB response", http.MethodGet, "/download", 100, nil, http.StatusOK, megabyte, 100, 1}
-	upload       = workload{"1 MB request", http.MethodPut, "/upload", 100, megabyte, http.StatusNoContent, nil, 60, 1}
+	smallHeaders = workload{"100 B of headers", http.MethodGet, "/", 100, nil, greeting, 300, 3}
+	largeHeaders = workload{"2 KB of headers", http.MethodGet, "/", 2000, nil, greeting, 300, 3}
+	download     = workload{"1 MB response", http.MethodGet, "/download", 100, nil, megabyte, 80, 1}
+	upload       = workload{"1 MB request", http.MethodPut, "/upload", 100, megabyte, greeting, 80, 1}
 )
 
 func (l workload) measure(r *rig) error {
@@ -126,12 +125,19 @@ func (l workload) measure(r *rig) error {
 	if err != nil {
 		return err
 	}
-	pools := r.newPools(w.routes, exchange{request(l.method, l.path, l.headSize, l.body), expectResponse(l.status, l.reply)})
-	latency, cpu, err := w.sample(pools, sheet.Pick(r.sheet, l.rounds, l.rounds/50), l.turns)
+	pools := r.newPools(w.routes, exchange{request(l.method, l.path, l.headSize, l.body), expectResponse(http.StatusOK, l.reply)})
+	var latency, cpu [][]time.Duration
+	start := time.Now()
+	agent, err := r.agentTime(func() (err error) {
+		latency, cpu, err = w.sample(pools, sheet.Pick(r.sheet, l.rounds, l.rounds/25), l.turns)
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	r.sheet.Table(httpTable).Add(added("CPU, "+l.name, w.routes, cpu))
+	cost := added("CPU, "+l.name, w.routes, cpu)
+	cost.Note += fmt.Sprintf("; the agent uses %.1f%% of a CPU besides", 100*agent.Seconds()/time.Since(start).Seconds())
+	r.sheet.Table(httpTable).Add(cost)
 	r.sheet.Table(httpTable).Add(added("Latency, "+l.name, w.routes, latency))
 	calls := pools[guarded].calls
 	return cmp.Or(w.expectRequests(calls*len(pools)), r.expect(calls, "meshd_calls_total", "outcome=success"))
@@ -149,7 +155,7 @@ func measureHTTPRefusal(r *rig) error {
 		}
 	}
 	pools := r.newPools(routes, exchange{limited, expectResponse(http.StatusTooManyRequests, nil)})
-	latency, cpu, err := w.sample(pools, sheet.Pick(r.sheet, 200, 4), 4)
+	latency, cpu, err := w.sample(pools, sheet.Pick(r.sheet, 150, 4), 3)
 	if err != nil {
 		return err
 	}

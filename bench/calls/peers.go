@@ -22,6 +22,7 @@ var (
 // No nginx here logs, or closes a connection for its age.
 const nginxDefaults = `
 access_log off;
+error_log stderr crit;
 keepalive_requests 1000000000;
 `
 

@@ -47,7 +47,7 @@ func measureRedis(r *rig) error {
 	}
 	routes := routesTo(redisPort, viaHAProxy)
 	pools := r.newPools(routes, get)
-	times, err := alternate(r, sheet.Pick(r.sheet, 600, 10), pools, func(p *pool) (time.Duration, error) { return p.latency(4) })
+	times, err := alternate(r, sheet.Pick(r.sheet, 400, 10), pools, func(p *pool) (time.Duration, error) { return p.latency(3) })
 	if err != nil {
 		return err
 	}

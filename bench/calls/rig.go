@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,6 +60,12 @@ func withRig(ctx context.Context, s *sheet.Sheet, measure func(*rig) error) (err
 	if err != nil {
 		return err
 	}
+	// Where BBR is the default, its pacing would set a stream's speed and hide what each packet costs.
+	for _, n := range []*lab.Namespace{r.Client, r.Server} {
+		if err := n.Sysctl("net.ipv4.tcp_congestion_control", "reno"); err != nil {
+			return err
+		}
+	}
 	return r.Client.Do(func() error {
 		return onCPU(r.clientCPU, func() error { return measure(r) })
 	})
@@ -76,6 +83,16 @@ func (r *rig) guard(rules string) (err error) {
 	}
 	r.own(r.daemon)
 	return r.daemon.Start(r.ctx)
+}
+
+// agentTime returns the CPU time that the agent uses while f runs.
+func (r *rig) agentTime(f func() error) (time.Duration, error) {
+	before, err := cpuTime(r.daemon.PID())
+	if err := cmp.Or(err, f()); err != nil {
+		return 0, err
+	}
+	after, err := cpuTime(r.daemon.PID())
+	return after - before, err
 }
 
 // expect fails unless one of meshd's metrics comes to the value that the traffic should have given it.

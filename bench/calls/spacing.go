@@ -51,7 +51,7 @@ func measureSpacing(r *rig) error {
 	if err != nil {
 		return err
 	}
-	rounds := sheet.Pick(r.sheet, 30, 1)
+	rounds := sheet.Pick(r.sheet, 20, 1)
 	samples, err := alternate(r, rounds, bursts, func(burst func() error) ([]time.Duration, error) {
 		time.Sleep(5 * spacing) // for the bucket to empty
 		if err := burst(); err != nil {

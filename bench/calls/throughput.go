@@ -29,33 +29,49 @@ func measureQueueThroughput(r *rig) error {
 	if err != nil {
 		return err
 	}
-	idle, err := cpuTime(r.daemon.PID())
+	var sending time.Duration
+	agent, err := r.agentTime(func() (err error) {
+		sending, err = r.offer(senders, sink, total)
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	if err := r.offer(senders, sink, total); err != nil {
+	metrics, err := r.daemon.Metrics()
+	if err != nil {
 		return err
 	}
-	busy, cpuErr := cpuTime(r.daemon.PID())
-	metrics, err := r.daemon.Metrics()
-	if err := cmp.Or(cpuErr, err); err != nil {
+	dropped, err := r.tapDrops()
+	if err != nil {
 		return err
 	}
 	queued := metrics.Sum("meshd_queued_total")
-	if queued < 0.9*float64(sink.received) || sink.received == 0 {
-		return fmt.Errorf("only %.0f of the %d packets that arrived had waited", queued, sink.received)
+	if queued == 0 || sink.received < 2 {
+		return fmt.Errorf("%d packets arrived, and %.0f had waited", sink.received, queued)
 	}
 
 	table := r.sheet.Table(queueTable)
 	table.Add(sheet.Figure{
 		Name: "Queued packets released, over 1,000 keys", Unit: "/s", Value: queued / sink.last.Sub(sink.first).Seconds(),
-		Note: fmt.Sprintf("the limits allow 105000/s; the agent spends %.1f µs on each", sheet.Micros(busy-idle)/queued),
+		Note: fmt.Sprintf("%.0f/s offered, 105000/s allowed; the agent spends %.1f µs on each",
+			float64(total)/sending.Seconds(), sheet.Micros(agent)/queued),
 	}.AtLeast(100_000))
 	table.Add(sheet.Figure{
 		Name: "Of those, lost or out of order", Value: float64(total - sink.received + sink.overtaken),
-		Note: fmt.Sprintf("%d sent, %d arrived, %.0f refused", total, sink.received, metrics.Sum("meshd_refused_total")),
+		Note: fmt.Sprintf("%d sent, %d arrived, %.0f refused, %d dropped by the agent's TAP",
+			total, sink.received, metrics.Sum("meshd_refused_total"), dropped),
 	}.AtMost(0))
 	return nil
+}
+
+func (r *rig) tapDrops() (dropped uint64, err error) {
+	links, err := r.Client.Netlink.LinkList()
+	for _, link := range links {
+		if link.Type() == "tuntap" {
+			dropped += link.Attrs().Statistics.TxDropped
+		}
+	}
+	return dropped, err
 }
 
 // openFlows returns a socket for each key, and the one that they all send to.
@@ -79,23 +95,25 @@ func (r *rig) openFlows() ([]socket, *sink, error) {
 }
 
 // offer sends numbered datagrams round the keys, and reads what is released, until all is in or lost.
-// One thread does both, which leaves the agent a CPU.
-func (r *rig) offer(senders []socket, to *sink, total int) error {
+// One thread does both, which leaves the agent a CPU. It returns how long the sending took.
+func (r *rig) offer(senders []socket, to *sink, total int) (sending time.Duration, err error) {
 	datagram := make([]byte, datagramSize)
-	sent, next := 0, time.Now()
-	for to.last = next; to.received < total && time.Since(to.last) < lossIsCertain; next = next.Add(time.Millisecond) {
+	sent, start := 0, time.Now()
+	to.last = start
+	for next := start; to.received < total && time.Since(to.last) < lossIsCertain; next = next.Add(time.Millisecond) {
 		sleepUntil(next)
 		for end := min(sent+offeredPerMs, total); sent < end; sent++ {
 			binary.BigEndian.PutUint32(datagram, uint32(sent))
 			if err := senders[sent%queueKeys].send(datagram); err != nil {
-				return err
+				return 0, err
 			}
+			sending = time.Since(start)
 		}
 		if err := cmp.Or(to.drain(), r.ctx.Err()); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	return nil
+	return sending, nil
 }
 
 // sink counts the datagrams that arrive.

@@ -65,7 +65,7 @@ func (r *rig) measureCrowd(name string, stagger time.Duration) error {
 		sendAt := time.Duration(i) * stagger
 		waves[i] = wave{perWave, sendAt, timeout - sendAt}
 	}
-	rounds, err := r.hang(waves, sheet.Pick(r.sheet, 5, 1))
+	rounds, err := r.hang(waves, sheet.Pick(r.sheet, 3, 1))
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,8 @@ var (
 	megabyte  = bytes.Repeat([]byte("0123456789"), 100_000)
 )
 
-// nginx answers a PUT only once it has read the body, which is not so for "return".
+// "return" answers before a body has arrived. To mirror an upload, nginx first reads it into memory;
+// the 405 of its file handler then becomes the greeting.
 const webConfig = `
 sendfile on;
 server {
@@ -26,14 +27,14 @@ server {
     root .;
     location / { return 200 "%s"; }
     location /download { }
-    location /upload { dav_methods PUT; }
+    location /upload { client_body_buffer_size 2m; mirror /; error_page 405 = /; }
     location /status { stub_status; }
 }
 `
 
 // startWebServer starts the nginx that every route leads to, and returns its process id.
 func (r *rig) startWebServer() (int, error) {
-	files := map[string][]byte{"download": megabyte, "upload": nil}
+	files := map[string][]byte{"download": megabyte}
 	return r.startNginx(r.Server, webServer, fmt.Sprintf(webConfig, webPort, greeting), files)
 }
 
