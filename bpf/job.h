@@ -85,7 +85,7 @@ struct job {
 	struct segment seg;
 	struct order orders[2]; // by the end that they go to
 	struct charge request;  // for a request that it begins
-	__u64 departure;        // if it is to be held
+	__u64 departure, queue; // if it is to be held
 	enum fate fate;
 	bool trim;    // pass only the first `keep` bytes of its payload, and no FIN
 	bool handled; // it is part of a handshake, and of no connection that came before

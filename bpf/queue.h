@@ -5,7 +5,8 @@
 #include "rewrite.h"
 
 #define MAX_HELD_BYTES (64 << 20)
-#define QUEUE_TAILS 4096
+#define MAX_UNREAD 30000 // frames; the TAP's ring would drop those past 32,767
+#define TICKET_STEP 2    // so that a ticket can be odd, and never 0
 
 // What the agent finds at the start of a frame. Without a ticket, the frame is an errand.
 struct label {
@@ -15,7 +16,7 @@ struct label {
 
 struct ticket {
 	struct route route;
-	__u64 held_at, departure;
+	__u64 held_at, departure, queue;
 	__u64 payload; // not yet back: a super-packet may return as its segments
 	__u32 headers, bytes;
 	__u32 mark, priority;
@@ -23,30 +24,23 @@ struct ticket {
 	__u16 slot;
 };
 
-// The last packet that a key had held.
+// The last packet in a key's queue.
 struct queue_tail {
-	__u64 queue, departure;
+	__u64 departure, ticket;
 };
 
 // The kernel empties this when the agent dies.
 MAP(meshd_tap, DEVMAP, __u32, __u32, 1, 0);
 MAP(meshd_tickets, HASH, __u32, struct ticket, 1, BPF_F_NO_PREALLOC);
-// Race: of two keys that share an entry, one may have a packet that need not wait overtake one
-// whose release is a few microseconds late.
-MAP(meshd_tails, ARRAY, __u32, struct queue_tail, QUEUE_TAILS, 0);
+// By queue, so that a packet which need not wait cannot overtake one whose release is late. Race: it
+// can in the microsecond that a release takes.
+MAP(meshd_tails, HASH, __u64, struct queue_tail, 1, BPF_F_NO_PREALLOC);
 
-INLINE struct queue_tail *tail_of(__u64 queue)
-{
-	return at(&meshd_tails, (queue >> 32) % QUEUE_TAILS);
-}
-
-// last_in_line returns the departure time of a queue's last packet, or 0 if that has been released.
+// last_in_line returns the departure time of a queue's last packet, or 0 if the queue is empty.
 INLINE __u64 last_in_line(const struct state *state, __u64 queue)
 {
-	const struct queue_tail *tail = tail_of(queue);
-	return tail && tail->queue == queue && tail->departure > READ_ONCE(state->released_until)
-	               ? tail->departure
-	               : 0;
+	const struct queue_tail *tail = state->held_bytes ? bpf_map_lookup_elem(&meshd_tails, &queue) : NULL;
+	return tail ? tail->departure : 0;
 }
 
 // can_hold tells whether the agent is there, and has room for this frame.
@@ -54,7 +48,8 @@ GLOBAL int can_hold(struct __sk_buff *skb, const struct job *job)
 {
 	const struct state *state = the_state();
 	return state && job && agent_alive(job->now) && at(&meshd_tap, 0) &&
-	       state->held_bytes + skb->len <= MAX_HELD_BYTES;
+	       state->held_bytes + skb->len <= MAX_HELD_BYTES &&
+	       (__s32)(state->last_ticket - state->taken_ticket) < MAX_UNREAD * TICKET_STEP;
 }
 
 // schedule gives the job a departure time if a charge must wait, or must stay behind a packet that is
@@ -64,15 +59,12 @@ GLOBAL int schedule(struct __sk_buff *skb, struct job *job, struct charge *charg
 	const struct state *state = the_state();
 	if (!state || !job || !charge)
 		return 0;
-	struct queue_tail *tail = tail_of(charge->queue);
-	if (!tail)
-		return 0;
 	__u64 last = last_in_line(state, charge->queue);
 	if (!charge->wait && !last)
 		return 0;
 	if (can_hold(skb, job)) {
 		job->departure = max(job->now + charge->wait, last + 1);
-		*tail = (struct queue_tail){charge->queue, job->departure};
+		job->queue = charge->queue;
 	} else if (charge->wait) {
 		COUNT_TOTAL(queue_overflow);
 		give_back(&job->rule, &job->key.flow, charge);
@@ -94,6 +86,7 @@ GLOBAL __u32 label_frame(struct __sk_buff *skb, struct job *job)
 		.route = job->route,
 		.held_at = job->now,
 		.departure = job->departure,
+		.queue = job->queue,
 		.payload = skb->len - job->pkt.l4 - job->pkt.l4_size,
 		.headers = added + job->pkt.l4 + job->pkt.l4_size,
 		.bytes = skb->len,
@@ -106,12 +99,15 @@ GLOBAL __u32 label_frame(struct __sk_buff *skb, struct job *job)
 	if (added && (bpf_skb_change_head(skb, added, 0) ||
 	              bpf_skb_store_bytes(skb, 2 * ETH_ALEN, &type, sizeof(type), 0)))
 		return 0;
-	__u32 number = add(&state->last_ticket, 2) | 1;
+	__u32 number = add(&state->last_ticket, TICKET_STEP) | 1;
 	struct label label = {job->departure, number};
 	if (bpf_skb_store_bytes(skb, 0, &label, sizeof(label), 0) ||
 	    bpf_map_update_elem(&meshd_tickets, &number, ticket, BPF_NOEXIST))
 		return 0;
 
+	if (ticket->queue)
+		bpf_map_update_elem(&meshd_tails, &ticket->queue,
+		                    &(struct queue_tail){job->departure, number}, BPF_ANY);
 	add(&state->held_bytes, ticket->bytes);
 	struct gauges *gauges = gauges_of(job->rule.slot, job->rule.id);
 	if (gauges)
@@ -125,7 +121,10 @@ INLINE void hand_in(struct state *state, struct __sk_buff *skb, __u32 number, st
 	__u64 payload = skb->len - ticket->headers;
 	if (add(&ticket->payload, -payload) > payload)
 		return;
-	__u64 waited = bpf_ktime_get_ns() - ticket->held_at;
+	__u64 waited = bpf_ktime_get_ns() - ticket->held_at, queue = ticket->queue;
+	const struct queue_tail *tail = bpf_map_lookup_elem(&meshd_tails, &queue);
+	if (tail && tail->ticket == number)
+		bpf_map_delete_elem(&meshd_tails, &queue);
 	__u32 bytes = ticket->bytes, slot = ticket->slot, rule_id = ticket->rule_id;
 	if (bpf_map_delete_elem(&meshd_tickets, &number)) // the agent took it for lost
 		return;
@@ -160,8 +159,6 @@ INLINE int release(struct state *state, struct __sk_buff *skb, const struct labe
 	skb->mark = ticket->mark;
 	skb->priority = ticket->priority;
 	hand_in(state, skb, number, ticket);
-	if (label->departure > state->released_until)
-		state->released_until = label->departure;
 	stamp(state, skb, route.inbound ? STAMP_RELEASED_IN : STAMP_RELEASED_OUT);
 	return write_macs(skb, &route, ENDPOINT) ? TC_ACT_SHOT : leave_tap(skb, &route, ENDPOINT);
 }

@@ -16,10 +16,10 @@ struct state {
 
 	// These change often, so they stay off the cache lines that every packet reads.
 	__u64 apart[5];
-	__u64 agent_until;    // the agent's heartbeat: until then it holds packets and runs errands
-	__u64 released_until; // the departure time of the last packet that left a queue
+	__u64 agent_until; // the agent's heartbeat: until then it holds packets and runs errands
 	__u64 held_bytes;
 	__u64 last_ticket;
+	__u64 taken_ticket; // the last that the agent has read from its TAP
 	__u64 coarse_now;
 };
 

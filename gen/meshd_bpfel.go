@@ -394,6 +394,7 @@ type MeshdJob struct {
 		Queue    uint64
 	}
 	Departure uint64
+	Queue     uint64
 	Fate      uint32
 	Trim      bool
 	Handled   bool
@@ -521,8 +522,8 @@ const (
 
 type MeshdQueueTail struct {
 	_         structs.HostLayout
-	Queue     uint64
 	Departure uint64
+	Ticket    uint64
 }
 
 type MeshdReason uint8
@@ -580,9 +581,9 @@ type MeshdState struct {
 	ManualNow     uint64
 	Apart         [5]uint64
 	AgentUntil    uint64
-	ReleasedUntil uint64
 	HeldBytes     uint64
 	LastTicket    uint64
+	TakenTicket   uint64
 	CoarseNow     uint64
 }
 
@@ -610,6 +611,7 @@ type MeshdTicket struct {
 	}
 	HeldAt    uint64
 	Departure uint64
+	Queue     uint64
 	Payload   uint64
 	Headers   uint32
 	Bytes     uint32

@@ -156,6 +156,29 @@ func (f *flow) pairIsRejected(patience time.Duration) bool {
 	return errors.Is(f.trySend(), syscall.ECONNREFUSED) || f.rejected(patience)
 }
 
+func TestAPacketThatNeedNotWaitStaysBehindALateRelease(t *testing.T) {
+	t.Parallel()
+	s := guarded(t, ipv4, inbound, "protocol: udp, limits: [{leaky_bucket: {rate: 100/s, capacity: 10}}]")
+	f := s.newFlow()
+	s.eventually("datagrams to arrive in order after a short freeze", func() bool {
+		f = f.sibling()
+		start := time.Now()
+		s.check(s.daemon.Signal(syscall.SIGSTOP))
+		f.send(3)
+		time.Sleep(50 * time.Millisecond)
+		f.send(1)
+		s.check(s.daemon.Signal(syscall.SIGCONT))
+		if time.Since(start) > 2*interval { // long enough, perhaps, for the kernel to give up on the agent
+			for f.receive(3*interval) != "" {
+				continue
+			}
+			return false
+		}
+		f.expect(f.sent-3, f.sent)
+		return true
+	})
+}
+
 func TestQueuesRefuseWhileTheAgentIsAway(t *testing.T) {
 	t.Parallel()
 	for name, signal := range map[string]syscall.Signal{"dead": syscall.SIGKILL, "frozen": syscall.SIGSTOP} {

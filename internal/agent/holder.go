@@ -35,7 +35,7 @@ func (a *agent) openHolderFor(rules []policy.Rule) error {
 	a.holder = &holder{
 		wire: w,
 		releasing: startTask(func(ctx context.Context) {
-			if err := w.Run(ctx, a.plane.Heartbeat); err != nil {
+			if err := w.Run(ctx, a.plane); err != nil {
 				a.Log.Error("the TAP device failed", "error", err)
 			}
 		}),

@@ -1,6 +1,7 @@
 package dataplane
 
 import (
+	"encoding/binary"
 	"errors"
 	"math"
 	"sync/atomic"
@@ -24,13 +25,19 @@ func (p *Plane) UseWire(ifindex int) error {
 		if err := t.writeOff(math.MaxUint64); err != nil {
 			return err
 		}
-		atomic.StoreUint64(&t.state.ReleasedUntil, monotonic())
 		return t.tap.Put(uint32(0), uint32(ifindex))
 	})
 }
 
 // Heartbeat tells the kernel that the agent is there to hold frames and run errands.
 func (p *Plane) Heartbeat() { p.setState(agentUntil, monotonic()+uint64(heartbeatLife)) }
+
+// Taken tells the kernel how far the TAP has been read, so that it refuses what would overflow it.
+func (p *Plane) Taken(frame []byte) {
+	const ticketOffset = 8
+	ticket := binary.NativeEndian.Uint32(frame[ticketOffset:])
+	p.setState(func(s *gen.MeshdState) *uint64 { return &s.TakenTicket }, uint64(ticket))
+}
 
 // StopHolding has queues refuse what they would hold, until the next UseWire. No frame reaches the TAP
 // after it returns.
@@ -51,6 +58,11 @@ func (p *Plane) Tidy() error {
 // writeOff closes the tickets of frames that were to leave before a time. The kernel may be closing one
 // too, so whoever deletes it does the accounts.
 func (t *tables) writeOff(before uint64) error {
+	defer func() {
+		if last := atomic.LoadUint64(&t.state.LastTicket); atomic.LoadUint64(&t.state.HeldBytes) == 0 {
+			atomic.StoreUint64(&t.state.TakenTicket, last) // what was lost will never be read
+		}
+	}()
 	if atomic.LoadUint64(&t.state.HeldBytes) == 0 {
 		return nil
 	}
@@ -62,6 +74,10 @@ func (t *tables) writeOff(before uint64) error {
 		var deleted bool
 		if deleted, failure = remove(t.tickets, number); !deleted {
 			return
+		}
+		var tail gen.MeshdQueueTail
+		if t.tails.Lookup(ticket.Queue, &tail) == nil && tail.Ticket == uint64(number) {
+			_, failure = remove(t.tails, ticket.Queue)
 		}
 		atomic.AddUint64(&t.state.HeldBytes, -uint64(ticket.Bytes))
 		if g := &t.gauges[ticket.Slot]; g.RuleId == uint64(ticket.RuleId) {

@@ -154,6 +154,7 @@ func (p *plan) sizes(have map[string]uint32) map[string]uint32 {
 	for _, e := range p.entries {
 		if slices.ContainsFunc(e.limits, func(l gen.MeshdLimit) bool { return l.MaxWait > 0 && !l.Shadow }) {
 			want(gen.MeshdMapMeshdTickets, maxHeldFrames, 0)
+			want(gen.MeshdMapMeshdTails, maxHeldFrames, 0)
 		}
 		if !e.rule.Tracked {
 			continue

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"os"
+	"runtime"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/meshd/meshd/gen"
 )
@@ -17,8 +19,12 @@ var timeoutNames = map[gen.MeshdEventKind]string{
 	gen.MeshdEventKindEVENT_IDLE_TIMEOUT:     "idle",
 }
 
-// follow passes each of a ring's records to take, until ctx ends. No reload replaces a ring.
-func follow[R any](ctx context.Context, p *Plane, which func(*tables) *ebpf.Map, take func(*R) error) error {
+// mostErrandRunners bounds the CPUs that a crowd of timeouts may take.
+const mostErrandRunners = 4
+
+// follow passes each of a ring's records to take, from so many goroutines, until ctx ends. No reload
+// replaces a ring.
+func follow[R any](ctx context.Context, p *Plane, takers int, which func(*tables) *ebpf.Map, take func(*R) error) error {
 	var ring *ebpf.Map
 	err := p.use(func(t *tables) (err error) {
 		ring, err = which(t).Clone()
@@ -33,17 +39,21 @@ func follow[R any](ctx context.Context, p *Plane, which func(*tables) *ebpf.Map,
 		return err
 	}
 	defer reader.Close()
-	defer context.AfterFunc(ctx, func() { reader.Close() })()
-
-	var raw ringbuf.Record
-	record := new(R)
-	for err == nil {
-		if err = reader.ReadInto(&raw); err == nil {
-			copy(bytesOf(record), raw.RawSample)
-			err = take(record)
-		}
+	group, running := errgroup.WithContext(ctx)
+	context.AfterFunc(running, func() { reader.Close() })
+	for range takers {
+		group.Go(func() (err error) {
+			var raw ringbuf.Record
+			for record := new(R); err == nil; {
+				if err = reader.ReadInto(&raw); err == nil {
+					copy(bytesOf(record), raw.RawSample)
+					err = take(record)
+				}
+			}
+			return err
+		})
 	}
-	if ctx.Err() != nil && errors.Is(err, os.ErrClosed) {
+	if err = group.Wait(); ctx.Err() != nil && errors.Is(err, os.ErrClosed) {
 		return nil
 	}
 	return err
@@ -51,7 +61,7 @@ func follow[R any](ctx context.Context, p *Plane, which func(*tables) *ebpf.Map,
 
 // Nudges names each endpoint whose breaker may have to change, until ctx ends. Some may be lost.
 func (p *Plane) Nudges(ctx context.Context, nudge func(EndpointID)) error {
-	return follow(ctx, p, func(t *tables) *ebpf.Map { return t.nudges }, func(key *gen.MeshdEndpointKey) error {
+	return follow(ctx, p, 1, func(t *tables) *ebpf.Map { return t.nudges }, func(key *gen.MeshdEndpointKey) error {
 		if id, ok := p.roster.Load().idOf(*key); ok {
 			nudge(id)
 		}
@@ -61,7 +71,7 @@ func (p *Plane) Nudges(ctx context.Context, nudge func(EndpointID)) error {
 
 // Events passes on the kernel's samples, until ctx ends.
 func (p *Plane) Events(ctx context.Context, observe func(Event)) error {
-	return follow(ctx, p, func(t *tables) *ebpf.Map { return t.events }, func(raw *gen.MeshdEvent) error {
+	return follow(ctx, p, 1, func(t *tables) *ebpf.Map { return t.events }, func(raw *gen.MeshdEvent) error {
 		rule := p.roster.Load().byID[raw.RuleId]
 		if rule == nil {
 			return nil
@@ -85,7 +95,9 @@ func (p *Plane) Events(ctx context.Context, observe func(Event)) error {
 // Errands has send write to the wire each frame that the kernel's timers ask for, until ctx ends.
 // A timer asks again for one that is lost.
 func (p *Plane) Errands(ctx context.Context, send func(frame []byte) error) error {
-	return follow(ctx, p, func(t *tables) *ebpf.Map { return t.errands }, func(errand *gen.MeshdErrand) error {
+	// A write also delivers its reset, which is most of the work.
+	runners := min(runtime.GOMAXPROCS(0), mostErrandRunners)
+	return follow(ctx, p, runners, func(t *tables) *ebpf.Map { return t.errands }, func(errand *gen.MeshdErrand) error {
 		return send(bytesOf(errand))
 	})
 }

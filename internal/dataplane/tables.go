@@ -26,7 +26,7 @@ type tables struct {
 	counters, durations, totals *ebpf.Map
 	http, answers               *ebpf.Map
 	verdicts, outcomes, slots   *ebpf.Map
-	tap, tickets                *ebpf.Map
+	tap, tickets, tails         *ebpf.Map
 	events, nudges, errands     *ebpf.Map
 	clock                       *ebpf.Program
 
@@ -51,6 +51,7 @@ func openTables(o *gen.MeshdObjects) (*tables, error) {
 		gen.MeshdMapMeshdVerdicts: o.MeshdVerdicts.MaxEntries(), gen.MeshdMapMeshdOutcomes: o.MeshdOutcomes.MaxEntries(),
 		gen.MeshdMapMeshdConns: o.MeshdConns.MaxEntries(), gen.MeshdMapMeshdOpenings: o.MeshdOpenings.MaxEntries(),
 		gen.MeshdMapMeshdSlots: o.MeshdSlots.MaxEntries(), gen.MeshdMapMeshdTickets: o.MeshdTickets.MaxEntries(),
+		gen.MeshdMapMeshdTails: o.MeshdTails.MaxEntries(),
 	}}
 	t.state = unsafe.SliceData(mapped[gen.MeshdState](t, o.MeshdState))
 	t.rules = mapped[gen.MeshdRule](t, o.MeshdRules)
@@ -65,7 +66,7 @@ func openTables(o *gen.MeshdObjects) (*tables, error) {
 	t.counters, t.durations, t.totals = clone(t, o.MeshdCounters), clone(t, o.MeshdDurations), clone(t, o.MeshdTotals)
 	t.http, t.answers = clone(t, o.MeshdHttp), clone(t, o.MeshdAnswers)
 	t.verdicts, t.outcomes, t.slots = clone(t, o.MeshdVerdicts), clone(t, o.MeshdOutcomes), clone(t, o.MeshdSlots)
-	t.tap, t.tickets = clone(t, o.MeshdTap), clone(t, o.MeshdTickets)
+	t.tap, t.tickets, t.tails = clone(t, o.MeshdTap), clone(t, o.MeshdTickets), clone(t, o.MeshdTails)
 	t.events, t.nudges, t.errands = clone(t, o.MeshdEvents), clone(t, o.MeshdNudges), clone(t, o.MeshdErrands)
 	t.clock = clone(t, o.MeshdClock)
 	if t.err != nil {

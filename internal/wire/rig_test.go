@@ -49,11 +49,14 @@ func newRig(t testing.TB) *rig {
 	return r
 }
 
+func (r *rig) Heartbeat()   { r.beats.Add(1) }
+func (r *rig) Taken([]byte) {}
+
 // start returns the channel on which Run's result comes, and a function that ends it.
 func (r *rig) start() (<-chan error, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	done := make(chan error, 1)
-	go func() { done <- r.Run(ctx, func() { r.beats.Add(1) }) }()
+	go func() { done <- r.Run(ctx, r) }()
 	return done, cancel
 }
 

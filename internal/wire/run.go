@@ -22,16 +22,25 @@ const (
 	// largestFrame is that of BIG TCP, with room for its headers.
 	largestFrame = 512<<10 + 4096
 
-	// turn is how many frames go one way before the other way has its turn.
-	turn = 64
+	// How many frames go one way before the other way has its turn. Reading is the cheaper, and a
+	// frame that is unread may be due.
+	writeTurn, readTurn = 64, 256
 )
 
+// Sender is the data plane, as a Wire reports to it. Its methods must be quick.
+type Sender interface {
+	// Heartbeat is called every 100 ms while the device is up.
+	Heartbeat()
+	// Taken is called with each frame that has been read, which is valid only during the call.
+	Taken(frame []byte)
+}
+
 // Run holds each frame that arrives and writes it back at its departure; ties leave in order of
-// arrival. Every 100 ms, while the device is up, it calls beat, which must be quick.
+// arrival.
 //
 // When ctx ends it reads what is left and releases everything at once, in order, which takes until the
 // next beat is due at the latest. It fails if the device is deleted.
-func (w *Wire) Run(ctx context.Context, beat func()) error {
+func (w *Wire) Run(ctx context.Context, sender Sender) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	return w.use("hold frames", func(fd int) error {
@@ -39,12 +48,13 @@ func (w *Wire) Run(ctx context.Context, beat func()) error {
 		if err != nil {
 			return err
 		}
-		h := holder{fd: fd, alarm: alarm, clock: newClock(), scratch: make([]byte, largestFrame)}
-		return errors.Join(h.run(ctx, beat), h.flush(), alarm.close())
+		h := holder{sender: sender, fd: fd, alarm: alarm, clock: newClock(), scratch: make([]byte, largestFrame)}
+		return errors.Join(h.run(ctx), h.flush(), alarm.close())
 	})
 }
 
 type holder struct {
+	sender  Sender
 	fd      int
 	alarm   *alarm
 	clock   clock
@@ -52,15 +62,15 @@ type holder struct {
 	scratch []byte
 }
 
-func (h *holder) run(ctx context.Context, beat func()) error {
+func (h *holder) run(ctx context.Context) error {
 	var nextBeat, nextShrink int64
 	for ctx.Err() == nil {
 		now := h.clock.now()
-		h.release(now, turn)
+		h.release(now, writeTurn)
 		if now >= nextBeat {
 			nextBeat = now + beatEvery
 			if h.up() {
-				beat()
+				h.sender.Heartbeat()
 			}
 			if now >= nextShrink {
 				nextShrink = now + shrinkEvery
@@ -86,12 +96,12 @@ func (h *holder) await(until int64) error {
 			return err
 		}
 	}
-	return h.read(turn)
+	return h.read(readTurn)
 }
 
 // flush is bounded, since frames keep coming if the data plane was not told to stop.
 func (h *holder) flush() error {
-	err := h.read(maxFrames)
+	err := h.read(ringFrames)
 	h.release(math.MaxInt64, math.MaxInt)
 	return err
 }
@@ -112,6 +122,7 @@ func (h *holder) read(most int) error {
 		departure := binary.LittleEndian.Uint64(h.scratch[vnetHeaderSize:])
 		if departure < uint64(h.clock.now())+longestHold {
 			h.queue.push(int64(departure), h.scratch[:n])
+			h.sender.Taken(h.scratch[vnetHeaderSize:n])
 		}
 	}
 	return nil

@@ -26,10 +26,9 @@ const (
 	ethernetHeaderSize = 14
 	largestMTU         = 65535 - ethernetHeaderSize
 
-	// maxFrames is the most that the data plane has out at once. If the device's ring takes them all,
-	// none is lost however late the agent reads. Recent kernels allow only cappedRing.
-	maxFrames  = 131072
-	cappedRing = 32767
+	// ringFrames is the longest ring that recent kernels allow. The data plane leaves fewer unread,
+	// so none is lost however late the agent reads.
+	ringFrames = 32767
 
 	addrGenModeNone = 1 // IN6_ADDR_GEN_MODE_NONE
 )
@@ -109,13 +108,9 @@ func configure(link netlink.Link) error {
 	if errors.Is(noAddresses, unix.EAFNOSUPPORT) {
 		noAddresses = nil // The host has no IPv6.
 	}
-	longRing := netlink.LinkSetTxQLen(link, maxFrames)
-	if errors.Is(longRing, unix.ERANGE) {
-		longRing = netlink.LinkSetTxQLen(link, cappedRing)
-	}
 	err := errors.Join(
 		noAddresses,
-		longRing,
+		netlink.LinkSetTxQLen(link, ringFrames),
 		netlink.LinkSetAlias(link, alias),
 		netlink.LinkSetHardwareAddr(link, ownMAC),
 		netlink.LinkSetARPOff(link),

@@ -63,7 +63,7 @@ func TestALaterArrivalOvertakesALongWait(t *testing.T) {
 func TestStoppingReleasesAFullRingInOrder(t *testing.T) {
 	r := newRig(t)
 	count := r.link.Attrs().TxQLen
-	if count < cappedRing {
+	if count < ringFrames {
 		t.Fatalf("the ring holds %d frames", count)
 	}
 	if testing.Short() {
