@@ -32,38 +32,39 @@ struct side {
 	bool finished, window_shut;
 	__u8 probes;    // unanswered
 	__u64 check_at; // when to ask whether it is still there
-	struct http_framer framer;
 };
 
+// What every segment writes comes first, since the two ends are often on different CPUs.
 struct conn {
-	struct conn_key key;
-	struct route route;
-	__u16 slot;
+	struct side sides[2];
+	__u64 idle_at; // like each time below, when something is due, or 0
+
+	__u64 deadline;     // to connect, or to respond
+	__u64 probe_until;  // a breaker's probe gives up its place, unless a deadline is running
+	__u64 held_until;   // of the request in a queue
+	__u64 slot_keys[2]; // by slot_kind; a connection holds its slot while it has the key
 	enum phase phase;
 	bool adopted;    // it is older than its entry
 	bool opaque;     // no longer HTTP: upgraded, or never was
 	bool reported;   // as unframed
 	bool responding; // to the first outstanding call
 	bool paid;       // the request that waits in a queue has been charged
+	__u8 first_call, call_count;
 	enum end spoke_last;
 	__u32 first_seq;   // the caller's, after its SYN
 	__u32 request_seq; // where the first outstanding call began
-	struct side sides[2];
-
-	__u8 first_call, call_count;
-	struct call calls[MAX_CALLS];
-	__u64 started_at; // of the first outstanding call
-
-	// When something is due, or 0.
-	__u64 deadline; // to connect, or to respond
-	__u64 idle_at;
-	__u64 probe_until; // a breaker's probe gives up its place, unless a deadline is running
+	__u32 held_end;    // of the segments that are held with the request
+	__u64 started_at;  // of the first outstanding call
 	__u64 forget_at;
-	__u64 timer_at;
 
-	__u64 slot_keys[2]; // by slot_kind; a connection holds its slot while it has the key
-	__u64 held_until;   // of the request in a queue
-	__u32 held_end;     // of the segments that are held with it
+	// Restarting clears only what is above, and the framers.
+	__u64 timer_at;
+	struct conn_key key;
+
+	struct http_framer framers[2]; // by end
+	struct call calls[MAX_CALLS];
+	struct route route;
+	__u16 slot;
 	struct answer_choice answer;
 };
 
@@ -85,12 +86,18 @@ struct errand {
 	enum end to;
 };
 
-MAP(meshd_conns, HASH, struct conn_key, struct conn_entry, 1, BPF_F_NO_PREALLOC);
+// By tag, which is far quicker to hash than the key. The entry has the key.
+MAP(meshd_conns, HASH, __u64, struct conn_entry, 1, BPF_F_NO_PREALLOC);
 RING(meshd_errands, struct errand, 2 << 20);
 
 INLINE struct side *side_of(struct conn *conn, enum end end)
 {
 	return end == CALLER ? &conn->sides[CALLER] : &conn->sides[ENDPOINT];
+}
+
+INLINE struct http_framer *framer_of(struct conn *conn, enum end end)
+{
+	return end == CALLER ? &conn->framers[CALLER] : &conn->framers[ENDPOINT];
 }
 
 INLINE bool is_over(const struct conn *conn)
@@ -142,7 +149,7 @@ INLINE void unlock(struct conn_entry *entry)
 	__sync_lock_test_and_set(&entry->locked, false);
 }
 
-static int on_timer(void *map, struct conn_key *key, struct conn_entry *entry)
+static int on_timer(void *map, __u64 *tag, struct conn_entry *entry)
 {
 	if (!try_lock(entry)) {
 		bpf_timer_start(&entry->timer, 20 * MICROSECOND, 0);
@@ -155,7 +162,7 @@ static int on_timer(void *map, struct conn_key *key, struct conn_entry *entry)
 		const struct state *state = the_state();
 		if (is_over(conn) || !state || !state->tracking || (!holds_slots && now - due > UNATTENDED)) {
 			// It stays locked, so that no CPU that still points to it can use it.
-			bpf_map_delete_elem(map, key);
+			bpf_map_delete_elem(map, tag);
 			return 0;
 		}
 		bool ring_full = agent_alive(now) && send_errand(conn, NULL, CALLER);
@@ -197,7 +204,7 @@ INLINE bool lock_as(struct conn_entry *entry, const struct conn_key *key)
 
 static long contend(__u32 index, struct job **job)
 {
-	struct conn_entry *entry = bpf_map_lookup_elem(&meshd_conns, &(*job)->key);
+	struct conn_entry *entry = bpf_map_lookup_elem(&meshd_conns, &(*job)->tag);
 	(*job)->locked = entry && lock_as(entry, &(*job)->key);
 	return !entry || (*job)->locked;
 }
@@ -215,11 +222,13 @@ GLOBAL int await_lock(void)
 // a send. If it still cannot be had, the packet is dropped, and TCP sends it again.
 INLINE struct conn_entry *find_conn(struct job *job)
 {
-	struct conn_entry *entry = bpf_map_lookup_elem(&meshd_conns, &job->key);
+	const struct state *state = the_state();
+	job->tag = state ? flow_tag(state, &job->key.flow, job->key.rule_id) : 0;
+	struct conn_entry *entry = bpf_map_lookup_elem(&meshd_conns, &job->tag);
 	if (!entry || likely(lock_as(entry, &job->key)))
 		return entry;
 	bool locked = await_lock();
-	entry = bpf_map_lookup_elem(&meshd_conns, &job->key);
+	entry = bpf_map_lookup_elem(&meshd_conns, &job->tag);
 	if (locked || !entry)
 		return entry;
 	job->fate = FATE_DROP;
@@ -231,15 +240,15 @@ static const __u64 locked_entry[sizeof(struct conn_entry) / sizeof(__u64)] = {tr
 // make_conn adds a closed connection for the job, and returns it locked.
 INLINE struct conn_entry *make_conn(struct job *job)
 {
-	long error = bpf_map_update_elem(&meshd_conns, &job->key, locked_entry, BPF_NOEXIST);
+	long error = bpf_map_update_elem(&meshd_conns, &job->tag, locked_entry, BPF_NOEXIST);
 	if (error)
 		return error == -EEXIST ? find_conn(job) : NULL;
-	struct conn_entry *entry = bpf_map_lookup_elem(&meshd_conns, &job->key);
+	struct conn_entry *entry = bpf_map_lookup_elem(&meshd_conns, &job->tag);
 	if (!entry)
 		return NULL;
 	if (bpf_timer_init(&entry->timer, &meshd_conns, 1 /* CLOCK_MONOTONIC */) ||
 	    bpf_timer_set_callback(&entry->timer, on_timer)) {
-		bpf_map_delete_elem(&meshd_conns, &job->key);
+		bpf_map_delete_elem(&meshd_conns, &job->tag);
 		return NULL;
 	}
 	entry->conn.key = job->key;

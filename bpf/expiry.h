@@ -24,7 +24,7 @@ INLINE bool awaits_caller(const struct job *job, const struct conn *conn)
 {
 	const struct side *caller = &conn->sides[CALLER], *endpoint = &conn->sides[ENDPOINT];
 	return speaks_http(job, conn) && conn->phase == PHASE_ESTABLISHED && conn->call_count == 1 &&
-	       !conn->held_until && !caller->finished && !http_between_messages(&caller->framer) &&
+	       !conn->held_until && !caller->finished && !http_between_messages(&conn->framers[CALLER]) &&
 	       endpoint->acked == caller->sent && !endpoint->window_shut;
 }
 

@@ -14,7 +14,7 @@ struct handshake {
 	__u64 answered_at;
 };
 
-MAP(meshd_openings, LRU_HASH, struct conn_key, struct handshake, 1, 0);
+MAP(meshd_openings, LRU_HASH, __u64, struct handshake, 1, 0);
 
 // restart makes an entry that of a new connection, whose ends send next what the arguments say.
 GLOBAL int restart(struct job *job, struct conn *conn, __u32 caller_next, __u32 endpoint_next)
@@ -22,9 +22,8 @@ GLOBAL int restart(struct job *job, struct conn *conn, __u32 caller_next, __u32 
 	if (!job || !conn)
 		return 0;
 	leave(job, conn, PHASE_CLOSED);
-	__u64 timer_at = conn->timer_at;
-	__builtin_memset(&conn->route, 0, sizeof(*conn) - offsetof(struct conn, route));
-	conn->timer_at = timer_at;
+	__builtin_memset(conn, 0, offsetof(struct conn, timer_at));
+	__builtin_memset(conn->framers, 0, sizeof(conn->framers));
 	conn->route = job->route;
 	conn->slot = job->rule.slot;
 	conn->phase = PHASE_ESTABLISHED;
@@ -178,8 +177,8 @@ GLOBAL int on_syn_ack(struct job *job, struct conn *conn)
 	if (conn)
 		leave(job, conn, PHASE_CLOSED);
 	struct handshake handshake = {{job->seg.ack, job->seg.seq + 1}, job->now};
-	struct conn_key key = job->key;
-	return bpf_map_update_elem(&meshd_openings, &key, &handshake, BPF_ANY);
+	__u64 tag = job->tag;
+	return bpf_map_update_elem(&meshd_openings, &tag, &handshake, BPF_ANY);
 }
 
 // completes_handshake tells whether the segment is the caller's answer to a SYN-ACK.
@@ -187,8 +186,8 @@ GLOBAL int completes_handshake(const struct job *job)
 {
 	if (!job || !job->rule.inbound || job->from != CALLER || (job->seg.flags & (SYN | RST | ACK)) != ACK)
 		return false;
-	struct conn_key key = job->key;
-	const struct handshake *handshake = bpf_map_lookup_elem(&meshd_openings, &key);
+	__u64 tag = job->tag;
+	const struct handshake *handshake = bpf_map_lookup_elem(&meshd_openings, &tag);
 	return handshake && handshake->next[ENDPOINT] == job->seg.ack;
 }
 
@@ -197,13 +196,13 @@ GLOBAL int accept(struct job *job, struct conn *conn)
 {
 	if (!job || !conn)
 		return 0;
-	struct conn_key key = job->key;
-	const struct handshake *handshake = bpf_map_lookup_elem(&meshd_openings, &key);
+	__u64 tag = job->tag;
+	const struct handshake *handshake = bpf_map_lookup_elem(&meshd_openings, &tag);
 	if (!handshake)
 		return adopt(job, conn);
 	__u64 answered_at = handshake->answered_at;
 	restart(job, conn, handshake->next[CALLER], handshake->next[ENDPOINT]);
-	bpf_map_delete_elem(&meshd_openings, &key);
+	bpf_map_delete_elem(&meshd_openings, &tag);
 
 	struct charge *charge = &job->request;
 	if (!take_connection_slot(job, conn, job->rule.max_slots[SLOT_CONNECTION]))

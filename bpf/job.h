@@ -81,6 +81,7 @@ struct job {
 	// The rest is zeroed for each job.
 	__u64 now;
 	struct conn_key key; // its flow runs from caller to endpoint
+	__u64 tag;           // of the key
 	struct route route;
 	struct segment seg;
 	struct order orders[2]; // by the end that they go to

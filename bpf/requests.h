@@ -81,7 +81,7 @@ INLINE bool reach(struct job *job, struct conn *conn)
 	struct side *side = side_of(conn, job->from);
 	const struct segment *seg = &job->seg;
 	if (after(seg->seq, side->next)) {
-		if (!http_skip_body(&side->framer, seg->seq - side->next)) {
+		if (!http_skip_body(framer_of(conn, job->from), seg->seq - side->next)) {
 			if (job->rule.shadow)
 				lose_frame(job, conn, job->from);
 			else
@@ -102,8 +102,8 @@ static long frame_request(__u32 index, struct framing *f)
 	struct conn *conn = f->conn;
 	struct side *caller = &conn->sides[CALLER];
 	__u32 start = job->scan.offset;
-	job->rollback = caller->framer;
-	int event = http_frame(f->skb, &caller->framer, &job->scan, &f->http->filters);
+	job->rollback = conn->framers[CALLER];
+	int event = http_frame(f->skb, &conn->framers[CALLER], &job->scan, &f->http->filters);
 	if (event == HTTP_BROKEN) {
 		if (caller->framed)
 			give_up_http(job, conn);
@@ -114,12 +114,12 @@ static long frame_request(__u32 index, struct framing *f)
 		__u32 flags = job->scan.to_head * CALL_HEAD | job->scan.to_connect * CALL_CONNECT;
 		if (conn->call_count >= MAX_CALLS ||
 		    !begin_request(f->skb, job, conn, flags, ~job->scan.matched)) {
-			caller->framer = job->rollback;
+			conn->framers[CALLER] = job->rollback;
 			job->trim = true;
 			return 1;
 		}
 		if (!conn->sides[ENDPOINT].framed) {
-			conn->sides[ENDPOINT].framer = (struct http_framer){};
+			conn->framers[ENDPOINT] = (struct http_framer){};
 			conn->sides[ENDPOINT].framed = true;
 		}
 	}
@@ -141,7 +141,8 @@ GLOBAL int drain(struct job *job, struct conn *conn)
 	if (!job || !conn)
 		return 0;
 	const struct side *endpoint = &conn->sides[ENDPOINT];
-	bool quiet = !conn->call_count && (!endpoint->framed || http_between_messages(&endpoint->framer));
+	bool quiet =
+		!conn->call_count && (!endpoint->framed || http_between_messages(&conn->framers[ENDPOINT]));
 	if (endpoint->finished && conn->sides[CALLER].acked == endpoint->next)
 		return abort_conn(job, conn);
 	if (quiet && conn->sides[CALLER].acked == endpoint->next)
@@ -219,7 +220,7 @@ INLINE void frame_requests(struct __sk_buff *skb, struct job *job, struct conn *
 		// An older connection is joined where the caller takes its turn with a request line.
 		if (conn->spoke_last == CALLER || after(job->seg.seq, caller->next))
 			return;
-		caller->framer = (struct http_framer){};
+		conn->framers[CALLER] = (struct http_framer){};
 	}
 	if (job->rule.strict && job->seg.flags & URG) // the endpoint would read a byte fewer
 		give_up_http(job, conn);

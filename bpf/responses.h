@@ -33,7 +33,6 @@ static long frame_response(__u32 index, struct framing *f)
 {
 	struct job *job = f->job;
 	struct conn *conn = f->conn;
-	struct side *endpoint = &conn->sides[ENDPOINT];
 	bool awaited = conn->call_count && !is_opening(conn);
 	__u8 flags = awaited ? call_at(conn, 0)->flags : 0;
 	job->scan.to_head = flags & CALL_HEAD;
@@ -43,7 +42,7 @@ static long frame_response(__u32 index, struct framing *f)
 		conn->deadline = 0;
 	}
 
-	int event = http_frame(f->skb, &endpoint->framer, &job->scan, NULL);
+	int event = http_frame(f->skb, &conn->framers[ENDPOINT], &job->scan, NULL);
 	if (event == HTTP_STATUS) {
 		on_status(f, awaited);
 	} else if (event == HTTP_END && awaited) {

@@ -151,3 +151,10 @@ INLINE __u64 tag_of(const struct state *state, const struct grouping *g, const s
 	}
 	return scatter(sum + fold(ports, seeds[4]));
 }
+
+// flow_tag names a flow together with a number.
+INLINE __u64 flow_tag(const struct state *state, const struct tuple *flow, __u64 number)
+{
+	__u64 tag = tag_of(state, &(struct grouping){.per = PER_CONNECTION}, flow);
+	return scatter(tag + fold(number, state->seeds[0]));
+}

@@ -24,8 +24,7 @@ enum syn_is {
 
 INLINE __u64 syn_tag(const struct state *state, const struct rule *rule, const struct packet *pkt)
 {
-	__u64 tag = tag_of(state, &(struct grouping){.per = PER_CONNECTION}, &pkt->tuple);
-	return scatter(tag + fold((__u64)rule->id << 32 | pkt->sequence, state->seeds[0]));
+	return flow_tag(state, &pkt->tuple, (__u64)rule->id << 32 | pkt->sequence);
 }
 
 GLOBAL int recall_syn(const struct rule *rule, const struct packet *pkt)

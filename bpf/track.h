@@ -111,7 +111,8 @@ INLINE int on_bytes(struct __sk_buff *skb, struct job *job, struct conn *conn)
 		return 0;
 
 	if (seg->length) {
-		conn->spoke_last = job->from;
+		if (conn->spoke_last != job->from) // a needless store would take the line from the other CPU
+			conn->spoke_last = job->from;
 		conn->idle_at = job->rule.idle_ns ? job->now + job->rule.idle_ns : 0;
 		// A reload may have added the bulkhead, or the endpoint may talk on after the caller's FIN.
 		if (!conn->sides[ENDPOINT].finished && !job->rule.shadow)

@@ -36,7 +36,67 @@ type MeshdConnEntry struct {
 	Locked uint64
 	Conn   struct {
 		_     structs.HostLayout
-		Key   MeshdConnKey
+		Sides [2]struct {
+			_          structs.HostLayout
+			Next       uint32
+			Sent       uint32
+			Acked      uint32
+			Framed     bool
+			Finished   bool
+			WindowShut bool
+			Probes     uint8
+			CheckAt    uint64
+		}
+		IdleAt     uint64
+		Deadline   uint64
+		ProbeUntil uint64
+		HeldUntil  uint64
+		SlotKeys   [2]uint64
+		Phase      uint8
+		Adopted    bool
+		Opaque     bool
+		Reported   bool
+		Responding bool
+		Paid       bool
+		FirstCall  uint8
+		CallCount  uint8
+		SpokeLast  uint32
+		FirstSeq   uint32
+		RequestSeq uint32
+		HeldEnd    uint32
+		StartedAt  uint64
+		ForgetAt   uint64
+		TimerAt    uint64
+		Key        struct {
+			_      structs.HostLayout
+			Flow   MeshdTuple
+			RuleId uint32
+			Zero   uint32
+		}
+		Framers [2]struct {
+			_         structs.HostLayout
+			Remaining uint64
+			Status    uint16
+			State     uint8
+			Flags     uint8
+			Carried   uint8
+			Match     struct {
+				_         structs.HostLayout
+				Missed    uint8
+				Pending   uint8
+				Agreeing  uint8
+				AtSegment uint8
+				Length    uint8
+				Segment   uint8
+			}
+			_     [5]byte
+			Carry [3]uint64
+		}
+		Calls [64]struct {
+			_          structs.HostLayout
+			Flags      uint8
+			Generation uint8
+		}
 		Route struct {
 			_        structs.HostLayout
 			Ifindex  uint32
@@ -49,65 +109,9 @@ type MeshdConnEntry struct {
 			Inbound bool
 			_       [3]byte
 		}
-		Slot       uint16
-		Phase      uint8
-		Adopted    bool
-		Opaque     bool
-		Reported   bool
-		Responding bool
-		Paid       bool
-		SpokeLast  uint32
-		FirstSeq   uint32
-		RequestSeq uint32
-		_          [4]byte
-		Sides      [2]struct {
-			_          structs.HostLayout
-			Next       uint32
-			Sent       uint32
-			Acked      uint32
-			Framed     bool
-			Finished   bool
-			WindowShut bool
-			Probes     uint8
-			CheckAt    uint64
-			Framer     struct {
-				_         structs.HostLayout
-				Remaining uint64
-				Status    uint16
-				State     uint8
-				Flags     uint8
-				Carried   uint8
-				Match     struct {
-					_         structs.HostLayout
-					Missed    uint8
-					Pending   uint8
-					Agreeing  uint8
-					AtSegment uint8
-					Length    uint8
-					Segment   uint8
-				}
-				_     [5]byte
-				Carry [3]uint64
-			}
-		}
-		FirstCall uint8
-		CallCount uint8
-		Calls     [64]struct {
-			_          structs.HostLayout
-			Flags      uint8
-			Generation uint8
-		}
-		_          [6]byte
-		StartedAt  uint64
-		Deadline   uint64
-		IdleAt     uint64
-		ProbeUntil uint64
-		ForgetAt   uint64
-		TimerAt    uint64
-		SlotKeys   [2]uint64
-		HeldUntil  uint64
-		HeldEnd    uint32
-		Answer     struct {
+		Slot   uint16
+		_      [2]byte
+		Answer struct {
 			_          structs.HostLayout
 			RetryAfter uint32
 			Reason     MeshdReason
@@ -120,13 +124,6 @@ type MeshdConnEntry struct {
 		_ structs.HostLayout
 		_ [16]byte
 	}
-}
-
-type MeshdConnKey struct {
-	_      structs.HostLayout
-	Flow   MeshdTuple
-	RuleId uint32
-	Zero   uint32
 }
 
 type MeshdCounters struct {
@@ -167,7 +164,12 @@ type MeshdErrand struct {
 	}
 	Type  uint16
 	Blank [10]uint8
-	Key   MeshdConnKey
+	Key   struct {
+		_      structs.HostLayout
+		Flow   MeshdTuple
+		RuleId uint32
+		Zero   uint32
+	}
 	Route struct {
 		_        structs.HostLayout
 		Ifindex  uint32
@@ -340,8 +342,14 @@ type MeshdJob struct {
 		Wait     uint64
 		Queue    uint64
 	}
-	Now   uint64
-	Key   MeshdConnKey
+	Now uint64
+	Key struct {
+		_      structs.HostLayout
+		Flow   MeshdTuple
+		RuleId uint32
+		Zero   uint32
+	}
+	Tag   uint64
 	Route struct {
 		_        structs.HostLayout
 		Ifindex  uint32
