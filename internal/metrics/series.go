@@ -42,8 +42,8 @@ var (
 	trackedKeys = gauge("tracked_keys", "Keys that owe something to a limit.", "rule")
 	evictions   = counter("evictions", "Keys forgotten because their limit's table was full.", "rule")
 	queueDepth  = gauge("queue_depth", "Packets waiting.", "rule")
-	queued      = counter("queued", "Packets made to wait.", "rule")
-	queueWait   = counter("queue_wait_seconds", "Time that packets were made to wait.", "rule")
+	queued      = counter("queued", "Packets that have waited and left.", "rule")
+	queueWait   = counter("queue_wait_seconds", "Time waited by the packets that have left.", "rule")
 )
 
 // Calls, bulkheads and breakers.

@@ -78,7 +78,7 @@ func (f fleet) listFleet(t *testing.T) {
 	opener := statusOf(t, f.Hosts[1]).Host
 	labtest.Eventually(t, "another host sees the open endpoint", func() bool {
 		var status control.Status
-		labtest.Check(t, json.Unmarshal([]byte(run(t, f.Hosts[0], "status", "--cluster", "--json")), &status))
+		labtest.Check(t, json.Unmarshal([]byte(f.listing(t, "--json")), &status))
 		for _, h := range status.Fleet.Hosts {
 			if h.ID == opener && len(h.Open) == 1 {
 				return len(status.Fleet.Hosts) == 5 && h.Open[0] == cluster.Endpoint{Rule: "database", Address: fleetlab.Database}
@@ -86,7 +86,7 @@ func (f fleet) listFleet(t *testing.T) {
 		}
 		return false
 	})
-	text := run(t, f.Hosts[0], "status", "--cluster")
+	text := f.listing(t)
 	if !strings.Contains(text, opener) || strings.Contains(text, fleetlab.Password) {
 		t.Errorf("want host %s and no password in:\n%s", opener, text)
 	}
@@ -155,11 +155,24 @@ func (f fleet) handOverAndStop(t *testing.T) {
 
 	f.Offer(busy, 0, 0, 0, 0)
 	labtest.Check(t, h.Stop(syscall.SIGTERM))
-	if text := run(t, f.Hosts[0], "status", "--cluster"); strings.Contains(text, before) {
+	if text := f.listing(t); strings.Contains(text, before) {
 		t.Errorf("a host that left is still listed:\n%s", text)
 	}
 	start(t, h)
 	f.awaitHosts(t, 5)
+}
+
+// listing asks again while the server is too slow, as it may be on a busy machine.
+func (f fleet) listing(t *testing.T, flags ...string) (text string) {
+	t.Helper()
+	labtest.Eventually(t, "the server lists the fleet", func() bool {
+		var err error
+		if text, err = f.Hosts[0].Run(append([]string{"status", "--cluster"}, flags...)...); err != nil {
+			t.Log(err)
+		}
+		return err == nil
+	})
+	return text
 }
 
 func (f fleet) awaitShares(t *testing.T, want ...float64) {

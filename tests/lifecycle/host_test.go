@@ -32,17 +32,18 @@ var dropQuota = fmt.Sprintf("{name: udp, protocol: udp, inbound: {port: %d}, lim
 
 func expectDropQuota(s *site, d *lab.Daemon) {
 	s.t.Helper()
-	inbox := s.inbox(portC)
+	inbox := s.inbox()
 	inbox.send(12)
 	inbox.expect(5)
 	awaitMetric(s.t, d, 7, "meshd_refused_total", "rule=udp")
 	awaitMetric(s.t, d, 5, "meshd_admitted_total", "rule=udp")
 }
 
-func shown(t *testing.T, d *lab.Daemon, name string) report.Interface {
+// shown returns what status says of lab.Device.
+func shown(t *testing.T, d *lab.Daemon) report.Interface {
 	t.Helper()
 	all := status(t, d).Interfaces
-	if i := slices.IndexFunc(all, func(i report.Interface) bool { return i.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(all, func(i report.Interface) bool { return i.Name == lab.Device }); i >= 0 {
 		return all[i]
 	}
 	return report.Interface{}
@@ -55,7 +56,7 @@ func TestO1TCDoesTheWorkWhenTheDriverRefusesXDP(t *testing.T) {
 	d := labtest.Daemon(t, s.Server, "xdp: true\n"+rules(dropQuota))
 
 	expectDropQuota(s, d)
-	if got := shown(t, d, lab.Device); got.XDP || !strings.Contains(got.XDPNote, "driver") || !strings.Contains(run(t, d, "status"), got.XDPNote) {
+	if got := shown(t, d); got.XDP || !strings.Contains(got.XDPNote, "driver") || !strings.Contains(run(t, d, "status"), got.XDPNote) {
 		t.Errorf("status shows %+v", got)
 	}
 	after := device(t, s.Server, lab.Device).Attrs()
@@ -82,7 +83,7 @@ func TestO3OtherProgramsKeepWorkingAndAreNeverReplaced(t *testing.T) {
 	if filter.seen(t) < byFilter+5 || xdp.seen(t) < byXDP+12 {
 		t.Errorf("the other filter saw %d packets, and the other XDP program %d", filter.seen(t)-byFilter, xdp.seen(t)-byXDP)
 	}
-	if got := shown(t, d, lab.Device); got.XDP || !strings.Contains(got.XDPNote, "another") {
+	if got := shown(t, d); got.XDP || !strings.Contains(got.XDPNote, "another") {
 		t.Errorf("status shows %+v", got)
 	}
 	labtest.Check(t, d.Stop(syscall.SIGTERM))
@@ -104,9 +105,9 @@ func TestO4RecreatedInterfaceIsAttachedAgainOnce(t *testing.T) {
 	expectAttached := func(port int) {
 		t.Helper()
 		eth := device(t, s.Server, lab.Device)
-		labtest.Eventually(t, "the new interface", func() bool { return shown(t, d, lab.Device).Index == eth.Attrs().Index })
+		labtest.Eventually(t, "the new interface", func() bool { return shown(t, d).Index == eth.Attrs().Index })
 		run(t, d, "reload") // the new address may come after the interface
-		if hooks, got := tcHooks(t, s.Server, eth), shown(t, d, lab.Device); hooks != 2 || !got.XDP {
+		if hooks, got := tcHooks(t, s.Server, eth), shown(t, d); hooks != 2 || !got.XDP {
 			t.Fatalf("%d tc hooks, and status shows %+v", hooks, got)
 		}
 		s.expectAdmitted(at(port), 2)

@@ -60,7 +60,7 @@ func underLoad(t *testing.T, changes int, change func(d *lab.Daemon, config stri
 	d := labtest.Daemon(t, s.Server, config(0))
 	s.expectAdmitted(at(portA), 5)
 
-	inbox, web := s.inbox(portC), s.open(at(portB))
+	inbox, web := s.inbox(), s.open(at(portB))
 	responses := bufio.NewReader(web)
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	var (

@@ -116,18 +116,18 @@ func (s *site) admitted(address string, tries int) (admitted int) {
 	return admitted
 }
 
-// inbox is a UDP port of the server, and a socket of the client that sends to it.
+// inbox is UDP portC of the server, and a socket of the client that sends to it.
 type inbox struct {
 	t      *testing.T
 	server net.PacketConn
 	client net.Conn
 }
 
-func (s *site) inbox(port int) *inbox {
+func (s *site) inbox() *inbox {
 	s.t.Helper()
-	server, err := s.Server.ListenPacket("udp", at(port))
+	server, err := s.Server.ListenPacket("udp", at(portC))
 	labtest.Check(s.t, err)
-	client, err := s.Client.Dial(s.t.Context(), "udp", at(port))
+	client, err := s.Client.Dial(s.t.Context(), "udp", at(portC))
 	labtest.Check(s.t, err)
 	s.t.Cleanup(func() { _, _ = server.Close(), client.Close() })
 	return &inbox{t: s.t, server: server, client: client}
@@ -140,6 +140,15 @@ func (i *inbox) send(count int) {
 		_, err := io.WriteString(i.client, strconv.Itoa(n))
 		labtest.Check(i.t, err)
 	}
+}
+
+// fill sends all the datagrams that a slowQueue takes, checks that some wait, and returns their number.
+func (i *inbox) fill(d *lab.Daemon) int {
+	i.t.Helper()
+	const burst = 20
+	i.send(burst)
+	labtest.Eventually(i.t, "datagrams to be held", func() bool { return labtest.Metric(i.t, d, "meshd_queue_depth") > 0 })
+	return burst
 }
 
 // expect receives datagrams numbered from zero, in order.
@@ -173,9 +182,9 @@ func quota(port, capacity int) string {
 	return fmt.Sprintf("{name: quota-%d, inbound: {port: %[1]d}, limits: [{token_bucket: {rate: 1/h, capacity: %d}}]}", port, capacity)
 }
 
-// slowQueue is a rule that lets one datagram through each second and holds up to twenty.
+// slowQueue is a rule that holds up to twenty datagrams, for as long as a queue may.
 func slowQueue(port int) string {
-	return fmt.Sprintf("{name: queue, protocol: udp, inbound: {port: %d}, limits: [{leaky_bucket: {rate: 1/s, capacity: 20}}]}", port)
+	return fmt.Sprintf("{name: queue, protocol: udp, inbound: {port: %d}, limits: [{leaky_bucket: {rate: 40/min, capacity: 20}}]}", port)
 }
 
 // fuse is a rule whose breaker opens at three failures in a row.

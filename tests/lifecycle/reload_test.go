@@ -71,14 +71,13 @@ func TestTAPExistsOnlyWhileARuleNeedsIt(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, lab.Veth)
 	d := labtest.Daemon(t, s.Server, rules(quota(portA, 1)))
-	without, queue := footprint(t, s.Server), s.inbox(portC)
+	without, queue := footprint(t, s.Server), s.inbox()
 
 	for range 2 {
 		reload(t, d, rules(slowQueue(portC)))
-		queue.send(10)
-		awaitMetric(t, d, 9, "meshd_queued_total")
+		burst := queue.fill(d)
 		reload(t, d, rules(quota(portA, 1)))
-		queue.expect(10)
+		queue.expect(burst)
 		if now := footprint(t, s.Server); now != without {
 			t.Fatalf("the host was:\n%sand is now:\n%s", without, now)
 		}

@@ -16,10 +16,8 @@ import (
 // stopWithAQueue stops a daemon that holds datagrams, and checks that they all arrive.
 func stopWithAQueue(s *site, d *lab.Daemon, signal syscall.Signal) {
 	s.t.Helper()
-	const burst = 20
-	queue := s.inbox(portC)
-	queue.send(burst)
-	awaitMetric(s.t, d, burst-1, "meshd_queued_total")
+	queue := s.inbox()
+	burst := queue.fill(d)
 	labtest.Check(s.t, d.Stop(signal))
 	queue.expect(burst)
 }
@@ -123,9 +121,9 @@ func TestDeletedTAPIsMadeAgain(t *testing.T) {
 	}
 	labtest.Check(t, s.Server.Netlink.LinkDel(links[len(links)-1]))
 
-	queue := s.inbox(portC)
+	queue := s.inbox()
 	labtest.Eventually(t, "a datagram to be held", func() bool {
 		queue.send(2)
-		return labtest.Metric(t, d, "meshd_queued_total") > 0
+		return labtest.Metric(t, d, "meshd_queue_depth") > 0
 	})
 }
