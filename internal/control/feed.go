@@ -29,8 +29,12 @@ type Event struct {
 	To       report.State        `json:"to,omitempty"`
 }
 
-// listenerBacklog is how many events may wait for one listener.
-const listenerBacklog = 1024
+const (
+	// listenerBacklog is how many events may wait for one listener.
+	listenerBacklog = 1024
+	// gatherFor is how long a refusal waits for others like it.
+	gatherFor = 50 * time.Millisecond
+)
 
 // Feed hands events to listeners and remembers who was refused most. It never blocks its
 // publisher. The zero value is ready to use.
@@ -99,6 +103,27 @@ func (f *Feed) listen() (events <-chan Event, stop func()) {
 		defer f.mu.Unlock()
 		delete(f.listeners, l)
 	}
+}
+
+// gather returns an event and, if it is a refusal, those that follow it until the deadline or one of
+// another kind. Refusals that differ only in time become one, so that a burst does not fill the screen.
+func gather(next Event, events <-chan Event, deadline <-chan time.Time) (gathered []Event) {
+	places := map[Event]int{}
+	for next.Kind == dataplane.EventRefusal {
+		like := next
+		like.Time, like.Count = time.Time{}, 0
+		if place, seen := places[like]; seen {
+			gathered[place].Count += next.Count
+		} else {
+			places[like], gathered = len(gathered), append(gathered, next)
+		}
+		select {
+		case next = <-events:
+		case <-deadline:
+			return gathered
+		}
+	}
+	return append(gathered, next)
 }
 
 func (f *Feed) mostRefused(now time.Time) []RefusedCaller {

@@ -28,6 +28,23 @@ func TestSlowListenerIsToldWhatItMissed(t *testing.T) {
 	}
 }
 
+func TestLikeRefusalsBecomeOneLine(t *testing.T) {
+	var feed Feed
+	events, stop := feed.listen()
+	defer stop()
+	for _, rule := range []string{"dns", "shop", "dns", "dns"} {
+		feed.Observe(dataplane.Event{Kind: dataplane.EventRefusal, Rule: rule, Weight: 2})
+	}
+	feed.Observe(dataplane.Event{Kind: dataplane.EventTimeout})
+	got := gather(<-events, events, nil)
+	if len(got) != 3 || got[0].Count != 6 || got[1].Rule != "shop" || got[1].Count != 2 || got[2].Kind != dataplane.EventTimeout {
+		t.Errorf("got %+v", got)
+	}
+	if lone := gather(got[0], events, time.After(0)); len(lone) != 1 || lone[0] != got[0] {
+		t.Errorf("a lone refusal became %+v", lone)
+	}
+}
+
 func refusal(at time.Time, caller int, count uint64) Event {
 	address := netip.AddrFrom4([4]byte{10, byte(caller >> 16), byte(caller >> 8), byte(caller)})
 	return Event{Time: at, Rule: "dns", Caller: netip.AddrPortFrom(address, 1), Count: count}

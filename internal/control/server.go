@@ -158,7 +158,9 @@ func (h handlers) events(w http.ResponseWriter, r *http.Request) {
 	for err := error(nil); err == nil && stream.Flush() == nil; {
 		select {
 		case event := <-events:
-			err = encoder.Encode(event)
+			for _, e := range gather(event, events, time.After(gatherFor)) {
+				err = errors.Join(err, encoder.Encode(e))
+			}
 		case <-beat.C:
 			_, err = io.WriteString(w, "\n")
 		case <-r.Context().Done():
