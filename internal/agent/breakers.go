@@ -19,6 +19,11 @@ import (
 const (
 	fastestPoll = 100 * time.Millisecond
 	slowestPoll = time.Second
+	// restPerEndpoint puts off the poll after one that found nothing to do, so that an idle agent's
+	// cost does not grow with its endpoints. A nudge ends the rest. Successes send none, so the
+	// first after a lull may stay in a breaker's window up to longestRest too long.
+	restPerEndpoint = 500 * time.Microsecond
+	longestRest     = 5 * time.Second
 	// yieldEvery is how many endpoints a long job may visit before it lets a nudge in.
 	yieldEvery = 32
 )
@@ -38,6 +43,9 @@ type breakers struct {
 	rules  map[string]*trackedRule
 	period time.Duration // between polls; zero if no rule tracks calls
 	visits int
+	// stirred holds if any circuit was stepped since the last poll began.
+	stirred   bool
+	restUntil time.Time
 }
 
 // trackedRule is a rule whose calls the kernel counts by endpoint.
@@ -201,6 +209,9 @@ func (b *breakers) poll(ctx context.Context) {
 func (b *breakers) sweep() error {
 	b.walks.Lock()
 	defer b.walks.Unlock()
+	if b.resting() {
+		return nil
+	}
 	readings, err := b.plane.Endpoints()
 	if err != nil {
 		return err
@@ -224,7 +235,20 @@ func (b *breakers) sweep() error {
 	for _, r := range b.rules {
 		b.each(r, func(c *circuit) { b.complain(c.tend(now)) })
 	}
+	if !b.stirred {
+		b.restUntil = now.Add(min(time.Duration(len(readings))*restPerEndpoint, longestRest))
+	}
 	return nil
+}
+
+// resting reports whether a poll may be left out. One that goes ahead must find nothing to earn a rest.
+func (b *breakers) resting() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.stirred {
+		b.stirred, b.restUntil = false, time.Time{}
+	}
+	return time.Now().Before(b.restUntil)
 }
 
 // circuit returns the endpoint's circuit, which is new and closed if it had none.

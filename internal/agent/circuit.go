@@ -65,6 +65,7 @@ func lapseOf(v dataplane.Verdict) time.Time {
 // after a reading, so what was counted while open is never taken for a probe.
 func (c *circuit) step() error {
 	now := time.Now()
+	c.driver.stirred = true
 	counts, err := c.read(now)
 	if err != nil || c.machine == nil {
 		return err
