@@ -109,7 +109,7 @@ func diagnosePins(path string) []Finding {
 	adoptable, err := d.adoptable()
 	pins := "none yet"
 	if adoptable {
-		pins = fmt.Sprintf("a data plane of state version %d is pinned", StateVersion)
+		pins = fmt.Sprintf("a data plane of state version %d is pinned; its rules hold with or without an agent, until meshd detach", StateVersion)
 	}
 	return []Finding{finding("bpffs", d.path+" is on a BPF file system", nil), finding("pins", pins, err)}
 }
