@@ -8,5 +8,7 @@ esac
 
 if [ -d /run/systemd/system ]; then
 	systemctl --quiet disable --now meshd.service || true
+	# Left to itself it would stop a moment later, when its program is gone.
+	systemctl stop meshd-detach.service || true
 fi
 /usr/bin/meshd detach || echo "meshd: could not detach; whatever is attached stays until a reboot" >&2

@@ -90,13 +90,15 @@ func TestBinaryKnowsThePackagesVersion(t *testing.T) {
 }
 
 func TestUnpackedDebRunsTheDemo(t *testing.T) {
+	t.Parallel()
 	checkDemo(t, mustRun(t, unpack(t), "usr/bin/meshd", "demo"))
 }
 
 func TestFreshCloneRunsTheDemoAndInstalls(t *testing.T) {
+	t.Parallel()
 	clone, staging := t.TempDir(), t.TempDir()
 	mustRun(t, clone, "git", "clone", "--quiet", "file://"+checkout(t, "."), ".")
-	checkDemo(t, mustRun(t, clone, "make", "demo"))
+	checkDemo(t, mustRun(t, clone, "make", "demo", "ARGS=")) // not those of the make that runs this test
 
 	mustRun(t, clone, "make", "install", "DESTDIR="+staging)
 	mustRun(t, staging, "usr/local/bin/meshd", "check", "-c", "etc/meshd/meshd.yaml")
@@ -108,8 +110,8 @@ func TestFreshCloneRunsTheDemoAndInstalls(t *testing.T) {
 
 func checkDemo(t *testing.T, output string) {
 	t.Helper()
-	if !strings.Contains(output, "breaker") {
-		t.Errorf("the demo showed no breaker:\n%s", output)
+	if !strings.Contains(output, "the breaker opened") {
+		t.Errorf("the demo did not reach its summary:\n%s", output)
 	}
 }
 

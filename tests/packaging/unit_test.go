@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -31,11 +30,9 @@ func TestSystemdFindsNoFaultInTheUnits(t *testing.T) {
 }
 
 // TestLifeCycleUnderSystemd boots this machine's systemd and dpkg on Linux 6.1, and runs the
-// scenario in testdata there.
+// scenario in testdata there. The guest is amd64, and so this machine must be.
 func TestLifeCycleUnderSystemd(t *testing.T) {
-	if runtime.GOARCH != "amd64" {
-		t.Skip("the guest is amd64, and runs this machine's programs")
-	}
+	t.Parallel()
 	dir := t.TempDir()
 	programs := []string{
 		"/lib/systemd/systemd", "/lib/systemd/systemd-shutdown", "/usr/bin/systemctl",

@@ -28,7 +28,7 @@ nothing_left() {
 	[ ! -e /sys/fs/bpf/meshd ] || fail "pins are left"
 	call || fail "calls are still refused"
 }
-install_package() { /usr/bin/dpkg --force-bad-path --force-confold --install /test/*.deb >/dev/null; }
+install_package() { /usr/bin/dpkg --force-confold --install /test/*.deb >/dev/null; }
 
 httpd -p 127.0.0.1:8080 -h /etc
 
@@ -51,10 +51,6 @@ for _ in 1 2 3; do
 	wget -q -O /dev/null http://127.0.0.1:8081/os-release || fail "the queue refused a call"
 done
 
-echo "== restart"
-systemctl restart meshd
-limited
-
 echo "== crash"
 old=$(agent)
 kill -KILL "$old"
@@ -62,19 +58,13 @@ limited
 eventually replaced "$old"
 limited
 
-echo "== upgrade"
+echo "== upgrade, which is a restart"
 old=$(agent)
 install_package
 replaced "$old" || fail "the old agent still runs"
 limited
 
-echo "== stop"
-systemctl stop meshd
-nothing_left
-
 echo "== a broken config: reload fails, upgrade spares the agent, and the rules outlive a crash"
-systemctl start meshd
-spend
 old=$(agent)
 echo 'rulez: []' >>/etc/meshd/meshd.yaml
 ! systemctl reload meshd || fail "the reload succeeded"
@@ -88,11 +78,11 @@ echo "== stop with the agent dead"
 systemctl stop meshd
 nothing_left
 
-echo "== remove"
+echo "== remove, which stops a living agent"
 sed -i /rulez/d /etc/meshd/meshd.yaml
 systemctl start meshd
 spend
-/usr/bin/dpkg --force-bad-path --remove meshd >/dev/null
+/usr/bin/dpkg --remove meshd >/dev/null
 nothing_left
 [ ! -L /etc/systemd/system/multi-user.target.wants/meshd.service ] || fail "the unit is still enabled"
 
