@@ -69,6 +69,8 @@ func TestMistakesInTheFile(t *testing.T) {
 		"rules:\n\t- name: r":         ":2: not valid YAML",
 		"rules: []\n# caf\xe9":        ":2: is not UTF-8",
 		"xdp:\u00a0true\nrules: []":   "line 1 holds a no-break space",
+		"interfaces: [“[a]”]":         "line 1 holds a curly quote",
+		"rules: []\ninterfaces: ‘lo’": "is in curly quotes",
 		"```yaml\nrules: []\n```":     ":1: not valid YAML",
 		"rules: &a [*a]":              "inside its own anchor",
 		"rules: *a":                   "define it with &",

@@ -62,6 +62,14 @@ func format(name string) string {
 	return "yaml"
 }
 
+const curlyQuotes = "“”‘’"
+
+// lookAlikes come with text pasted from a web page, and break parsers in ways that are hard to see.
+var lookAlikes = []struct{ characters, hint string }{
+	{"\u00a0", "a no-break space, so retype its spaces"},
+	{curlyQuotes, "a curly quote, so retype its quotes"},
+}
+
 // parseTree parses a whole file. The root is absent or null if the file holds nothing.
 func parseTree(format string, data []byte) (node, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
@@ -80,9 +88,10 @@ func parseTree(format string, data []byte) (node, error) {
 	}
 	tree, err := parsers[format](data)
 	if failure, located := errors.AsType[Error](err); located {
-		// Text pasted from a web page breaks parsers in a way that no editor shows.
-		if before, _, found := bytes.Cut(data, []byte("\u00a0")); found {
-			failure.Message += fmt.Sprintf("; line %d holds a no-break space, so retype its spaces", 1+bytes.Count(before, newline))
+		for _, pasted := range lookAlikes {
+			if at := bytes.IndexAny(data, pasted.characters); at >= 0 {
+				failure.Message += fmt.Sprintf("; line %d holds %s", 1+bytes.Count(data[:at], newline), pasted.hint)
+			}
 		}
 		return node{}, failure
 	}

@@ -188,6 +188,10 @@ func read[T any](v *value, parse parser[T], otherwise T) T {
 		return otherwise
 	}
 	text = strings.TrimSpace(text)
+	if strings.IndexAny(text, curlyQuotes) == 0 {
+		v.errorf("%s is in curly quotes; retype them as straight ones", show(text))
+		return otherwise
+	}
 	result, err := parse(text)
 	if err != nil {
 		v.errorf("%s %v", show(text), err)
