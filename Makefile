@@ -23,11 +23,13 @@ SCRIPTS = .ci/run .ci/install tests/qemu/run tests/qemu/init $(wildcard deploy/p
 # The packages that have files behind build tag $(1).
 tagged = $(shell grep -rlE --include='*.go' '^//go:build $(1)$$' . | xargs -r dirname | sort -u)
 
-KERNEL_PACKAGES := internal/dataplane pkg/loader tests/framer
-
-# Each route starts a daemon, which takes seconds under emulation. None of these scenes has to
-# finish a step within a deadline, so a slow machine cannot fail them.
+# From pkg/loader and tests. Each loads the programs, which takes seconds under emulation. None has to
+# finish a step within a deadline, so a slow machine does not fail them.
 KERNEL_SCENARIOS := \
+	TestAttachReconcilesAndRemoveLeavesNothing/clsact \
+	TestO3OtherFiltersAndXDPProgramsAreNeverReplaced/clsact \
+	TestTheNextAgentAdoptsMapsAndSwapsEveryHook/clsact \
+	TestDiagnosePassesOnAFitHostAndChangesNothing \
 	TestXDPGivesTheSameVerdicts/ipv6 \
 	TestQueuesReleaseInOrderAndOnTime/loopback-inbound \
 	TestADeadlineReleasesBothEnds/loopback-outbound/connect \
@@ -51,11 +53,11 @@ test: build root ## Run the tests; needs only Go, make and root
 interop: build root ## Test with Redis, PostgreSQL, nginx, Prometheus and six HTTP clients
 	$(TEST) -p 1 -tags interop $(call tagged,interop) $(ARGS)
 
-test-kernel: build ## Run the kernel's tests on Linux 6.1, under QEMU
-	go test -vet=off -c -o bin/kernel/ $(addprefix ./,$(KERNEL_PACKAGES) tests)
-	tests/qemu/run $(foreach p,$(KERNEL_PACKAGES),bin/kernel/$(notdir $p).test) -- -test.short
-	tests/qemu/run -f bin/meshd -e MESHD_BINARY=/test/meshd bin/kernel/tests.test -- -test.short -test.v \
-		-test.parallel 2 -test.run "$$(echo $(KERNEL_SCENARIOS) | tr ' ' '|')" >bin/kernel/log; \
+test-kernel: build ## Run the data plane's tests and KERNEL_SCENARIOS on Linux 6.1, under QEMU
+	go test -vet=off -c -o bin/kernel/ ./internal/dataplane ./tests/framer ./pkg/loader ./tests
+	tests/qemu/run bin/kernel/dataplane.test bin/kernel/framer.test -- -test.short
+	@tests/qemu/run -f bin/meshd -e MESHD_BINARY=/test/meshd bin/kernel/loader.test bin/kernel/tests.test -- \
+		-test.short -test.v -test.parallel 2 -test.run "$$(echo $(KERNEL_SCENARIOS) | tr ' ' '|')" >bin/kernel/log; \
 		status=$$?; grep -v '^=== ' bin/kernel/log; exit $$status
 	@for name in $(KERNEL_SCENARIOS); do \
 		grep -qe "--- PASS: $$name " bin/kernel/log || { echo "there is no test $$name"; exit 1; }; \
