@@ -63,12 +63,15 @@ func (db postgres) bench(t *testing.T, clients, queries int) error {
 
 func (db postgres) guard(t *testing.T, guard string) *lab.Daemon {
 	t.Helper()
-	return labtest.Daemon(t, db.pair.Client, `
+	d := labtest.Daemon(t, db.pair.Client, `
 rules:
   - name: db
     protocol: request-reply
     outbound: {to: "10.0.0.2:5432"}
     `+guard)
+	// A daemon that was killed would leave its rules to the next subtest.
+	t.Cleanup(func() { labtest.Check(t, d.Stop(syscall.SIGTERM)) })
+	return d
 }
 
 func TestPgbench(t *testing.T) {
