@@ -92,7 +92,13 @@ GLOBAL int check_probes(struct job *job, struct conn *conn)
 	return 0;
 }
 
-// check_end sends a silent end a segment from before its window, which it must acknowledge.
+// prod sends an end a segment from before its window, which it must acknowledge.
+INLINE void prod(struct job *job, struct conn *conn, enum end end)
+{
+	order(job, end, side_of(conn, end)->acked - 1, side_of(conn, other(end))->acked, ACK);
+}
+
+// check_end asks a silent end whether it is still there, and in the end gives it up.
 GLOBAL int check_end(struct job *job, struct conn *conn, __u32 end)
 {
 	if (!job || !conn || is_over(conn))
@@ -106,7 +112,7 @@ GLOBAL int check_end(struct job *job, struct conn *conn, __u32 end)
 	if (side->probes < KEEPALIVE_PROBES && conn->phase != PHASE_CONNECTING && !job->rule.shadow) {
 		side->probes++;
 		side->check_at = job->now + KEEPALIVE_INTERVAL;
-		order(job, end, side->acked - 1, side_of(conn, other(end))->acked, ACK);
+		prod(job, conn, end);
 		return 0;
 	}
 	if (conn->deadline) { // it is in good hands

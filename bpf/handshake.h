@@ -86,6 +86,8 @@ GLOBAL int connect(struct job *job, struct conn *conn, struct call *call)
 	restart(job, conn, job->seg.seq + 1, 0);
 	conn->phase = PHASE_CONNECTING;
 	conn->idle_at = 0;
+	if (!job->trim) // with Fast Open, the endpoint's answer may acknowledge payload
+		conn->sides[CALLER].sent = end_of(&job->seg);
 	if (!turned_away(charge) && !take_connection_slot(job, conn, job->rule.max_slots[SLOT_CONNECTION])) {
 		refuse(job, charge, REASON_BULKHEAD);
 		free_probe(job, call);
@@ -151,6 +153,10 @@ GLOBAL int while_connecting(struct job *job, struct conn *conn)
 		endpoint->next = endpoint->sent = conn->sides[CALLER].acked = seg->seq + 1;
 		heard(job, endpoint);
 		established(job, conn);
+		if (seg->ack != conn->first_seq && !has_requests(&job->rule) && is_opening(conn)) {
+			call_at(conn, 0)->flags &= ~CALL_OPENING;
+			await_response(job, conn);
+		}
 	} else if (job->from == CALLER && seg->flags & RST) {
 		// One with another number answers a stray segment of the port's last connection.
 		if (seg->seq != conn->first_seq)

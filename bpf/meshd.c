@@ -108,6 +108,18 @@ INLINE const struct rule *replied_rule(const struct state *state, bool inbound, 
 	return rule && rule->tracked ? rule : NULL;
 }
 
+// is_called tells whether a segment belongs to a connection that an outbound rule follows.
+GLOBAL int is_called(const struct tuple *tuple, __u32 ingress, __u32 rule_id)
+{
+	const struct state *state = the_state();
+	if (!state || !tuple)
+		return false;
+	struct tuple flow = *tuple;
+	if (ingress)
+		reverse(&flow, tuple);
+	return !!bpf_map_lookup_elem(&meshd_conns, &(__u64){flow_tag(state, &flow, rule_id)});
+}
+
 INLINE bool xdp_has_seen(const struct __sk_buff *skb)
 {
 	__u32 ifindex = skb->ifindex;
@@ -138,12 +150,17 @@ INLINE int on_hook(struct __sk_buff *skb, struct hook hook)
 		return TC_PASS;
 	}
 
-	const struct rule *rule = NULL;
+	const struct rule *rule = match(state, hook.ingress, &pkt.tuple), *replied = NULL;
 	if (pkt.tuple.protocol == IPPROTO_TCP && state->tracking && !is_syn(&pkt))
-		rule = replied_rule(state, !hook.ingress, &pkt);
-	enum end from = rule ? ENDPOINT : CALLER;
-	if (!rule)
-		rule = match(state, hook.ingress, &pkt.tuple);
+		replied = replied_rule(state, !hook.ingress, &pkt);
+	// A caller chooses its port, so a segment can fit a rule of each direction. It is the inbound one's
+	// unless this side made the call.
+	enum end from = CALLER;
+	if (replied && (likely(!rule) || !!is_called(&pkt.tuple, hook.ingress,
+	                                             (hook.ingress ? replied : rule)->id) == hook.ingress)) {
+		rule = replied;
+		from = ENDPOINT;
+	}
 	// Only its placeholder keeps the kernel from failing this connect, so no rule is needed to.
 	if (!hook.ingress && hook.ethernet && unlikely(is_syn(&pkt)) && !(rule && rule->tracked) &&
 	    leaves_for_vanished(skb))

@@ -68,6 +68,7 @@ GLOBAL int lose_frame(struct job *job, struct conn *conn, __u32 end)
 		return 0;
 	if (end == CALLER) {
 		conn->sides[CALLER].framed = false;
+		conn->framers[CALLER].state = HTTP_UNFRAMED;
 		conn->adopted = true;
 	}
 	conn->sides[ENDPOINT].framed = false;
@@ -110,6 +111,10 @@ static long frame_request(__u32 index, struct framing *f)
 		return 1;
 	}
 	if (event == HTTP_REQUEST_LINE) {
+		if (conn->call_count >= MAX_CALLS && job->rule.shadow) { // it may hold nothing back
+			lose_frame(job, conn, CALLER);
+			return 1;
+		}
 		caller->framed = true;
 		__u32 flags = job->scan.to_head * CALL_HEAD | job->scan.to_connect * CALL_CONNECT;
 		if (conn->call_count >= MAX_CALLS ||
@@ -218,9 +223,10 @@ INLINE void frame_requests(struct __sk_buff *skb, struct job *job, struct conn *
 		return;
 	if (!caller->framed) {
 		// An older connection is joined where the caller takes its turn with a request line.
-		if (conn->spoke_last == CALLER || after(job->seg.seq, caller->next))
+		if (conn->spoke_last != CALLER)
+			conn->framers[CALLER] = (struct http_framer){};
+		if (conn->framers[CALLER].state == HTTP_UNFRAMED || after(job->seg.seq, caller->next))
 			return;
-		conn->framers[CALLER] = (struct http_framer){};
 	}
 	if (job->rule.strict && job->seg.flags & URG) // the endpoint would read a byte fewer
 		give_up_http(job, conn);

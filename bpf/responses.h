@@ -65,10 +65,11 @@ GLOBAL int on_response_bytes(struct __sk_buff *skb, struct job *job, struct conn
 			bpf_loop(MAX_EVENTS, frame_response, &(struct framing){skb, job, conn, http}, 0);
 		return 0;
 	}
-	// A reply's first byte is past all before it, and was sent with the request in hand.
-	bool replies =
-		job->seg.length && job->fresh && (is_opening(conn) || after(job->seg.ack, conn->request_seq));
-	if (replies && !(is_opening(conn) && has_requests(&job->rule))) {
+	// A reply's first byte is past all before it, and was sent with some of the request in hand. That is
+	// measured back from the request's end, since it may be longer than half of the sequence space.
+	__u32 sent = conn->sides[CALLER].sent;
+	bool replies = !is_opening(conn) && sent - job->seg.ack < sent - conn->request_seq;
+	if (job->seg.length && job->fresh && (replies || !has_requests(&job->rule))) {
 		judge_first(job, conn, OUTCOME_SUCCESS);
 		finish_call(job, conn);
 	}

@@ -39,8 +39,9 @@ INLINE void endpoint_quits(struct job *job, struct conn *conn)
 {
 	if (is_opening(conn))
 		return;
-	bool idle = job->seg.flags & FIN && conn->request_seq != conn->first_seq &&
-	            !after(job->seg.ack, conn->request_seq);
+	bool idle = conn->sides[ENDPOINT].finished ||
+	            (job->seg.flags & FIN && conn->request_seq != conn->first_seq &&
+	             !after(job->seg.ack, conn->request_seq));
 	judge_first(job, conn, idle ? OUTCOME_CANCELLED : OUTCOME_RESET);
 	finish_calls(job, conn);
 }
@@ -65,7 +66,6 @@ GLOBAL int on_fin(struct job *job, struct conn *conn)
 {
 	if (!job || !conn)
 		return 0;
-	side_of(conn, job->from)->finished = true;
 	if (job->from == ENDPOINT) {
 		endpoint_quits(job, conn);
 		free_connection_slot(conn);
@@ -76,6 +76,7 @@ GLOBAL int on_fin(struct job *job, struct conn *conn)
 			free_connection_slot(conn);
 		caller_quits(job, conn);
 	}
+	side_of(conn, job->from)->finished = true;
 	return conn->sides[CALLER].finished && conn->sides[ENDPOINT].finished ? leave(job, conn, PHASE_CLOSED)
 	                                                                      : 0;
 }
@@ -132,9 +133,11 @@ INLINE int follow(struct __sk_buff *skb, struct job *job, struct conn *conn)
 	struct side *side = side_of(conn, job->from), *peer = side_of(conn, other(job->from));
 	bool advances = (seg->length || seg->flags & FIN) && after(end_of(seg), side->next);
 	if (unlikely(!believable(job, side, peer))) {
-		// Should TCP accept it after all, its payload would pass unread.
-		if (advances && has_requests(&job->rule) && !job->rule.shadow && !(seg->flags & RST))
-			job->fate = FATE_DROP;
+		// Should TCP accept it after all, a request would pass unread. So it is spent on asking the
+		// endpoint how far it has got, in case it is meshd that is behind.
+		if (advances && job->from == CALLER && has_requests(&job->rule) && !job->rule.shadow &&
+		    !(seg->flags & RST))
+			prod(job, conn, ENDPOINT);
 		return 0;
 	}
 	if (unlikely(seg->flags & RST))
@@ -142,7 +145,8 @@ INLINE int follow(struct __sk_buff *skb, struct job *job, struct conn *conn)
 
 	heard(job, side);
 	note_ack(job, conn, side, peer);
-	job->fresh = advances && after(end_of(seg), side->sent);
+	// The near end's bare acknowledgement tells of bytes that went by unseen.
+	job->fresh = after(end_of(seg), side->sent) && (advances || job->from == near_end(job->rule.inbound));
 	if (job->fresh)
 		side->sent = end_of(seg);
 	if (unlikely(conn->phase == PHASE_DRAINING) && job->from == CALLER)
@@ -187,8 +191,9 @@ GLOBAL int stand_by(struct __sk_buff *skb, struct job *job, struct conn *conn)
 		return answer(job, conn);
 	}
 
-	// The caller reads the answer only once it has sent all that it meant to.
-	if (seg->ack == conn->sides[ENDPOINT].next)
+	// The caller reads the answer only once it has sent all that it meant to. With its window shut, it
+	// would meet each copy with an acknowledgement that asks for another.
+	if (seg->ack == conn->sides[ENDPOINT].next && !seg->window_shut)
 		order_answer(job, conn);
 	else if (seg->length || seg->flags & FIN)
 		order(job, CALLER, seg->ack, caller->sent, ACK);

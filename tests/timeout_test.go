@@ -37,7 +37,13 @@ func answeredAtTheDeadline(s *stage) {
 // listenDeaf listens with a filter that discards every SYN.
 func (s *stage) listenDeaf() {
 	s.t.Helper()
-	control(s.t, s.listen(), func(fd int) error {
+	deafen(s.t, s.listen())
+}
+
+// deafen makes a socket discard all that arrives.
+func deafen(t *testing.T, socket syscall.Conn) {
+	t.Helper()
+	control(t, socket, func(fd int) error {
 		discard := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
 		return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &discard)
 	})
