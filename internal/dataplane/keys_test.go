@@ -27,16 +27,17 @@ func TestL3AFloodOfSourcesFreesNoHeavyOneAndCostsOtherRulesNothing(t *testing.T)
 				expect(t, "a bystander's first packet", quiet[i].admits(quiet[i].from(n)), true)
 			}
 			l.expectRoom("of the heavy source", l.from(0), allowance)
-			admitted := allowance
 			for n := 1; n <= sources; n++ {
-				admitted += l.offer(l.from(n), 1)
+				if err := l.flood(l.from(n).frame(), 1); err != nil {
+					t.Fatal(err)
+				}
 				if n%250 == 0 {
 					l.expectRoom(fmt.Sprintf("of the heavy source after %d others", n), l.from(0), 0)
 				}
 			}
-			expect(t, "admitted in all", admitted, total)
-			// Each admitted source that is no longer tracked was evicted.
 			s := l.stats()
+			expect(t, "admitted in all", s.Admitted, uint64(total))
+			// Each admitted source that is no longer tracked was evicted.
 			if tracked, evicted := int(s.TrackedKeys), int(s.Evictions); tracked > 3*maxKeys || tracked+evicted < total-allowance || evicted > sources {
 				t.Errorf("%v: %d keys tracked and %d evicted, of %d", l.path, tracked, evicted, sources)
 			}
@@ -128,7 +129,7 @@ func TestXDPAndTCTakeFromTheSameKeys(t *testing.T) {
 
 func TestTrackedKeysAreThoseThatOweSomething(t *testing.T) {
 	eachAlgorithm(t, 2, func(t *testing.T, algorithm string) {
-		onPaths(t, allPaths, "udp", "limits: [{per: source, max_keys: 2000, "+algorithm+"}]", func(l lane) {
+		onPaths(t, allPaths, "udp", "limits: [{per: source, max_keys: 1000, "+algorithm+"}]", func(l lane) {
 			for _, step := range []struct {
 				at                    time.Duration
 				first, count, tracked int

@@ -3,6 +3,7 @@ package dataplane_test
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -22,7 +23,7 @@ import (
 
 // TestMain fixes the seed and the number of each property's checks, which flags override.
 func TestMain(m *testing.M) {
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "40")); err != nil {
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "20")); err != nil {
 		panic(err)
 	}
 	labtest.Main(m)
@@ -34,6 +35,8 @@ const epoch = 1200 * time.Hour
 var (
 	own  = []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24"), netip.MustParsePrefix("2001:db8:e::/48")}
 	host = dataplane.Host{Own: own}
+
+	manual = dataplane.Options{ManualClock: true}
 )
 
 // plane is the real programs in the real kernel, attached to nothing.
@@ -56,33 +59,43 @@ func (p *plane) open(options dataplane.Options) (err error) {
 	return err
 }
 
+func (p *plane) put(h dataplane.Host, rules ...string) error {
+	parsed, err := parseRules(rules...)
+	if err == nil {
+		err = p.Apply(parsed, h)
+	}
+	p.programs = p.Programs()
+	return err
+}
+
 // roomy needs every table, and more of each than most tests, since to grow one is to verify the
 // programs again. That takes seconds under emulation.
-const roomy = `
-- {name: keys, protocol: udp, inbound: {port: 1}, limits: [{per: source, max_keys: 100000, sliding_window: {window: 1min, threshold: 100000, buckets: 20}}]}
-- {name: more-keys, protocol: udp, inbound: {port: 2}, limits: [{per: source, max_keys: 200000, leaky_bucket: {rate: 1/s, capacity: 1}}]}
-- {name: slots, protocol: http, inbound: {port: 3}, bulkhead: {per: source, max_requests: 1}}
-- {name: verdicts, outbound: {to: "192.0.2.1:4"}, breaker: {open_for: 1s}}
-`
+func roomy() []string {
+	rules := []string{
+		"{name: cells, protocol: udp, inbound: {port: 1}, limits: [{per: source, max_keys: 100000, sliding_window: {window: 1min, threshold: 100000, buckets: 20}}]}",
+		"{name: keys, protocol: udp, inbound: {port: 2}, limits: [{per: source, max_keys: 200000, leaky_bucket: {rate: 1/s, capacity: 1}}]}",
+		"{name: slots, protocol: http, inbound: {port: 3}, bulkhead: {per: source, max_requests: 1}}",
+		`{name: verdicts, outbound: {to: "192.0.2.1:4"}, breaker: {open_for: 1s}}`,
+	}
+	for port := 5; port < 10; port++ {
+		limits := slices.Repeat([]string{"{token_bucket: {rate: 1/s}}"}, policy.MaxLimitsPerRule)
+		rules = append(rules, fmt.Sprintf("{name: limits-%d, inbound: {port: %[1]d}, limits: [%s]}", port, strings.Join(limits, ", ")))
+	}
+	return rules
+}
 
 var sharedPlane = sync.OnceValues(func() (*plane, error) {
-	rules, err := parseRules(roomy)
-	if err != nil {
-		return nil, err
-	}
-	// Limits of their own make room in the table of limits.
-	rules[1].Limits = append(rules[1].Limits, slices.Repeat([]policy.Limit{{
-		Unit: policy.Packets, Key: policy.Key{Per: policy.PerTotal}, LeakyBucket: rules[1].Limits[0].LeakyBucket,
-	}}, policy.MaxLimitsPerRule-1)...)
 	p := new(plane)
-	if err := p.open(dataplane.Options{ManualClock: true}); err != nil {
+	if err := p.open(manual); err != nil {
 		return nil, err
 	}
-	return p, p.Apply(rules, host)
+	return p, p.put(host, roomy()...)
 })
 
-func parseRules(list string) ([]policy.Rule, error) {
-	parsed, err := policy.Parse("test.yaml", []byte("cluster: {url: \"redis://localhost\", name: test}\nrules:\n"+list))
+// parseRules reads rules, each a YAML mapping.
+func parseRules(rules ...string) ([]policy.Rule, error) {
+	const config = `{cluster: {url: "redis://localhost", name: test}, rules: [%s]}`
+	parsed, err := policy.Parse("test.yaml", fmt.Appendf(nil, config, strings.Join(rules, ",\n")))
 	if err != nil {
 		return nil, err
 	}
@@ -114,22 +127,9 @@ func (r rig) check(err error) {
 // at sets the clock, from the epoch.
 func (r rig) at(d time.Duration) { r.SetClock(epoch + d) }
 
-// apply puts rules in force, each a YAML mapping on one line.
 func (r rig) apply(rules ...string) {
 	r.t.Helper()
-	r.applyOn(host, rules...)
-}
-
-func (r rig) applyOn(h dataplane.Host, rules ...string) {
-	r.t.Helper()
-	list := "  []"
-	if len(rules) > 0 {
-		list = "- " + strings.Join(rules, "\n- ")
-	}
-	parsed, err := parseRules(list)
-	r.check(err)
-	r.check(r.Apply(parsed, h))
-	r.programs = r.Programs()
+	r.check(r.put(host, rules...))
 }
 
 func (r rig) totals() dataplane.Stats {

@@ -49,6 +49,7 @@ func (l lane) enqueue(p packet) queued {
 	before := monotonic()
 	q.verdict, q.labelled = l.sendFrame(q.sent, p.offload)
 	if q.verdict == redirected {
+		l.Taken(q.labelled)
 		q.departure = time.Duration(binary.LittleEndian.Uint64(q.labelled))
 		q.least, q.most = q.departure-monotonic(), q.departure-before
 	}
