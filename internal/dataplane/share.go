@@ -57,9 +57,7 @@ func (p *Plane) SetShare(id SharedLimit, share float64) error {
 		l := &t.limits[e.rule.Limits[id.Index]]
 		cost := costAt(&e.limits[id.Index], share)
 		before := atomic.SwapUint64(&l.Cost, cost)
-		if before == cost {
-			return nil
-		}
+		// Also at an unchanged share, since a word that lay idle for months would pass for a debt.
 		key, moment := &t.keys[l.FirstSet].Keys[0], now.moment(l)
 		for {
 			word, balance := atomic.LoadUint64(&key.Word), 0.0
