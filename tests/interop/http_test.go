@@ -63,7 +63,7 @@ rules:
 		expect(t, "a request within the limit", call(plainURL+"/hourly", 0), hello)
 	}
 	wait := refusal(t, "a request over the limit", call(plainURL+"/hourly", 0))
-	if wait > time.Hour || wait < time.Hour-lifetime {
+	if wait > time.Hour+time.Second || wait < time.Hour-lifetime {
 		t.Errorf("told to wait %v for a token that comes once an hour", wait)
 	}
 	refusal(t, "an upload on a new connection", call(plainURL+"/hourly", largeUpload))

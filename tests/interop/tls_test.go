@@ -46,13 +46,14 @@ func TestCurlOverTLSIsReleasedFromAFrozenServerAndRecovers(t *testing.T) {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
 			s := startNginx(t)
+			// Under request-reply, the alert that ends a TLS session can pass for one unanswered request.
 			d := labtest.Daemon(t, s.Client, `
 rules:
   - name: web
     protocol: `+protocol+`
     outbound: {to: "10.0.0.2:8443"}
     timeouts: {response: 1s}
-    breaker: {consecutive_failures: 1, open_for: 1s}
+    breaker: {consecutive_failures: 2, open_for: 1s}
 `)
 			thaw := freeze(t, s.process)
 			if got := s.curlTLS(t, "/"); !strings.Contains(got, "reset by peer") {
