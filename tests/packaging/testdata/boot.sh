@@ -4,7 +4,7 @@ set -eu
 cp -a host/* /
 mkdir -p /etc/systemd/system /var/lib/dpkg/info /var/lib/dpkg/updates /var/log /var/tmp /root /home
 touch /var/lib/dpkg/status /etc/os-release
-install /dev/null /bin/ldconfig # dpkg looks for it, and never runs it
+ln -s true /bin/ldconfig # dpkg looks for it, and never runs it
 echo root:x:0:0::/root:/bin/sh >/etc/passwd
 echo root:x:0: >/etc/group
 tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
