@@ -67,6 +67,7 @@ enum call_flag {
 struct call {
 	__u8 flags;
 	__u8 generation; // its low bits
+	__u16 followers; // calls just like it, pipelined behind it
 };
 
 INLINE struct endpoint_key endpoint_of(const struct job *job)

@@ -62,15 +62,15 @@ GLOBAL int take_slot(const struct job *job, __u32 kind, __u64 key, __u64 most)
 	return false;
 }
 
-// free_slot needs no rule, since a connection may outlast its own.
-GLOBAL int free_slot(__u32 slot, __u32 rule_id, __u32 kind, __u64 key)
+// free_slots needs no rule, since a connection may outlast its own.
+GLOBAL int free_slots(__u32 slot, __u32 rule_id, __u32 kind, __u64 key, __u64 freed)
 {
 	__u64 *gauge = slot_gauge(slot, rule_id, kind);
 	if (gauge)
-		add(gauge, -1);
+		add(gauge, -freed);
 	__u64 mark = key & ~SLOT_COUNT_MASK, lookup = key;
 	__u64 *count = key == TOTAL_TAG ? NULL : bpf_map_lookup_elem(&meshd_slots, &lookup);
-	if (count && add(count, -1) == mark + 1 && swap_if(count, mark, 0))
+	if (count && add(count, -freed) == mark + freed && swap_if(count, mark, 0))
 		bpf_map_delete_elem(&meshd_slots, &lookup);
 	return 0;
 }

@@ -31,40 +31,55 @@ INLINE void await_response(const struct job *job, struct conn *conn)
 	conn->deadline = job->rule.response_ns ? job->now + job->rule.response_ns : 0;
 }
 
-// finish_call ends the first outstanding call, which starts the clock of the one behind it.
-GLOBAL int finish_call(struct job *job, struct conn *conn)
+// finish_first ends the first outstanding call and its followers, which starts the clock of the next.
+// Unless that is to end too, it is parted from its own followers, so as to have its own outcome.
+GLOBAL int finish_first(struct job *job, struct conn *conn, __u32 next_too)
 {
 	if (!job || !conn || !conn->call_count)
 		return 0;
 	struct call *call = call_at(conn, 0);
 	free_probe(job, call);
 	if (call->flags & CALL_SLOT)
-		free_slot(conn->slot, conn->key.rule_id, SLOT_REQUEST, conn->slot_keys[SLOT_REQUEST]);
+		free_slots(conn->slot, conn->key.rule_id, SLOT_REQUEST, conn->slot_keys[SLOT_REQUEST],
+		           1 + call->followers);
 	conn->first_call++;
 	conn->responding = false;
 	conn->started_at = job->now;
 	conn->deadline = 0;
-	if (--conn->call_count) {
-		await_response(job, conn);
-	} else {
+	if (!--conn->call_count) {
 		conn->probe_until = 0;
 		conn->slot_keys[SLOT_REQUEST] = 0;
+		return 0;
+	}
+	await_response(job, conn);
+	struct call *next = call_at(conn, 0);
+	if (next->followers && !next_too) {
+		next->followers--;
+		*call = (struct call){.flags = next->flags, .generation = next->generation};
+		conn->first_call--;
+		conn->call_count++;
 	}
 	return 0;
+}
+
+INLINE void finish_call(struct job *job, struct conn *conn)
+{
+	finish_first(job, conn, false);
 }
 
 // finish_calls ends all outstanding calls, and counts none that has not been judged.
 INLINE int finish_calls(struct job *job, struct conn *conn)
 {
 	for (int i = 0; i < MAX_CALLS && READ_ONCE(conn->call_count); i++)
-		finish_call(job, conn);
+		finish_first(job, conn, true);
 	return 0;
 }
 
 INLINE void free_connection_slot(struct conn *conn)
 {
 	if (conn->slot_keys[SLOT_CONNECTION])
-		free_slot(conn->slot, conn->key.rule_id, SLOT_CONNECTION, conn->slot_keys[SLOT_CONNECTION]);
+		free_slots(conn->slot, conn->key.rule_id, SLOT_CONNECTION, conn->slot_keys[SLOT_CONNECTION],
+		           1);
 	conn->slot_keys[SLOT_CONNECTION] = 0;
 }
 
@@ -207,7 +222,12 @@ INLINE void begin_call(struct job *job, struct conn *conn, struct call call, con
 		conn->probe_until = job->now + PROBE_GRACE;
 	if (!conn->call_count)
 		conn->started_at = job->now;
-	*call_at(conn, conn->call_count++) = call;
+	struct call *last = call_at(conn, conn->call_count - 1);
+	if (conn->call_count > 1 && last->flags == call.flags && last->generation == call.generation &&
+	    !(call.flags & CALL_PROBE) && last->followers < 0xffff)
+		last->followers++;
+	else
+		*call_at(conn, conn->call_count++) = call;
 }
 
 // begin_request lets a request in, or leaves the reason why not in job->request or job->departure.

@@ -8,7 +8,7 @@
 #include "breaker.h"
 #include "queue.h"
 
-#define MAX_CALLS 64 // outstanding on one connection
+#define MAX_CALLS 32 // outstanding on one connection, not counting followers
 #define LOCK_TRIES (1 << 16)
 #define ERRAND_RETRY (250 * MILLISECOND)
 #define UNATTENDED (3600 * SECOND) // for which a silent connection is kept with no agent to probe it

@@ -20,6 +20,7 @@ struct gauges {
 	__u64 slots[2]; // by slot_kind
 	__u64 queue_depth;
 	__u64 rejections_full_at;
+	__u64 young_until; // until then, a connection that the rule has not seen may be older than it
 };
 
 struct totals {

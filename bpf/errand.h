@@ -47,5 +47,5 @@ INLINE int run_errand(const struct state *state, struct __sk_buff *skb, struct j
 	if (job->route.vlan_type && bpf_skb_vlan_push(skb, job->route.vlan_type, job->route.vlan_tci))
 		return TC_ACT_SHOT;
 	stamp_for(skb, job, to);
-	return leave_tap(skb, &job->route, to);
+	return leave_tap(skb, &job->route, to, order_for(job, to)->routed);
 }

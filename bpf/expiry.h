@@ -16,7 +16,8 @@ INLINE bool has_bulkhead(const struct rule *rule)
 INLINE void heard(const struct job *job, struct side *side)
 {
 	side->probes = 0;
-	side->check_at = job->now + (has_bulkhead(&job->rule) ? SLOT_PATIENCE : PATIENCE);
+	side->check_at =
+		job->now + (has_bulkhead(&job->rule) && !job->rule.shadow ? SLOT_PATIENCE : PATIENCE);
 }
 
 // awaits_caller tells whether the endpoint has taken all of an unfinished request, and wants more.
@@ -113,6 +114,8 @@ GLOBAL int check_end(struct job *job, struct conn *conn, __u32 end)
 		side->probes++;
 		side->check_at = job->now + KEEPALIVE_INTERVAL;
 		prod(job, conn, end);
+		// The next hop may have changed since the connection was last used.
+		order_for(job, end)->routed = side->probes == 2 && end != near_end(job->rule.inbound);
 		return 0;
 	}
 	if (conn->deadline) { // it is in good hands

@@ -122,7 +122,15 @@ INLINE void established(struct job *job, struct conn *conn)
 	finish_call(job, conn);
 }
 
-// adopt takes up a connection in mid-stream. It was never refused, so it has a slot whatever the bound.
+INLINE bool is_young(const struct rule *rule)
+{
+	const struct state *state = the_state();
+	const struct gauges *gauges = gauges_of(rule->slot, rule->id);
+	return state && gauges && clock_now(state, false) < gauges->young_until;
+}
+
+// adopt takes up a connection in mid-stream. One that is older than its rule has a slot whatever the
+// bound. But a caller can also make its handshake go unseen, by a flood, so in time that favour ends.
 GLOBAL int adopt(struct job *job, struct conn *conn)
 {
 	if (!job || !conn)
@@ -131,10 +139,15 @@ GLOBAL int adopt(struct job *job, struct conn *conn)
 	restart(job, conn, from_caller ? job->seg.seq : job->seg.ack,
 	        from_caller ? job->seg.ack : job->seg.seq);
 	conn->first_seq--; // unknown, so that any SYN is a new connection's
-	conn->adopted = true;
-	conn->sides[CALLER].framed = conn->sides[ENDPOINT].framed = false;
-	take_connection_slot(job, conn, UNBOUNDED);
-	return 0;
+	bool trusted = !job->rule.inbound || job->rule.shadow || is_young(&job->rule);
+	conn->adopted = trusted || !from_caller;
+	conn->sides[CALLER].framed = !trusted;
+	conn->sides[ENDPOINT].framed = false;
+	if (take_connection_slot(job, conn, trusted ? UNBOUNDED : job->rule.max_slots[SLOT_CONNECTION]) ||
+	    trusted)
+		return 0;
+	refuse(job, &job->request, REASON_BULKHEAD);
+	return abort_conn(job, conn);
 }
 
 // while_connecting follows an outbound handshake, and tells whether the segment has more to it.

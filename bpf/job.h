@@ -48,6 +48,7 @@ struct order {
 	__u32 seq, ack;
 	struct answer_choice answer; // sent with PSH
 	__u8 flags;
+	bool routed; // by the kernel's tables, not along the connection's route
 };
 
 struct endpoint_key {

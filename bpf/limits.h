@@ -28,8 +28,8 @@ INLINE void charge_packet(struct charge *charge, const struct packet *pkt, __u32
 		bytes = min(bytes + (segments - 1) * headers, 1 << 20);
 	} else if (unlikely(pkt->fragment)) {
 		// Later fragments have no ports, so the first pays for all. Only UDP says how much that is.
-		__u32 datagram = pkt->l4 - pkt->l3 + (bpf_ntohl(pkt->sequence) >> 16);
-		bytes = pkt->tuple.protocol == IPPROTO_UDP ? max(bytes, datagram) : IP_MAX_LENGTH;
+		__u32 stated = pkt->tuple.protocol == IPPROTO_UDP ? bpf_ntohl(pkt->sequence) >> 16 : 0;
+		bytes = stated ? max(bytes, pkt->l4 - pkt->l3 + stated) : IP_MAX_LENGTH;
 	}
 	*charge = (struct charge){.amounts = {[UNIT_PACKETS] = segments, [UNIT_BYTES] = bytes},
 	                          .count = segments};

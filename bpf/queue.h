@@ -139,12 +139,12 @@ INLINE void hand_in(struct state *state, struct __sk_buff *skb, __u32 number, st
 }
 
 // leave_tap sends a frame that the agent wrote along a route, to one of its ends.
-INLINE int leave_tap(struct __sk_buff *skb, const struct route *route, enum end to)
+INLINE int leave_tap(struct __sk_buff *skb, const struct route *route, enum end to, bool routed)
 {
 	bpf_skb_change_type(skb, PACKET_HOST); // the TAP judged that by the label
 	// Loopback takes only packets that have been routed.
-	if (route->ifindex == LOOPBACK_IFINDEX)
-		return bpf_redirect_neigh(LOOPBACK_IFINDEX, NULL, 0, 0);
+	if (routed || route->ifindex == LOOPBACK_IFINDEX)
+		return bpf_redirect_neigh(route->ifindex, NULL, 0, 0);
 	return bpf_redirect(route->ifindex, to == near_end(route->inbound) ? BPF_F_INGRESS : 0);
 }
 
@@ -160,5 +160,5 @@ INLINE int release(struct state *state, struct __sk_buff *skb, const struct labe
 	skb->priority = ticket->priority;
 	hand_in(state, skb, number, ticket);
 	stamp(state, skb, route.inbound ? STAMP_RELEASED_IN : STAMP_RELEASED_OUT);
-	return write_macs(skb, &route, ENDPOINT) ? TC_ACT_SHOT : leave_tap(skb, &route, ENDPOINT);
+	return write_macs(skb, &route, ENDPOINT) ? TC_ACT_SHOT : leave_tap(skb, &route, ENDPOINT, false);
 }

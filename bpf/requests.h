@@ -234,6 +234,20 @@ INLINE void frame_requests(struct __sk_buff *skb, struct job *job, struct conn *
 		bpf_loop(MAX_EVENTS, frame_request, &(struct framing){skb, job, conn, http}, 0);
 }
 
+// is_goodbye tells whether a segment is a message that the endpoint rightly answers by closing.
+INLINE bool is_goodbye(struct __sk_buff *skb, struct job *job)
+{
+	__u32 length = job->seg.length;
+	if (likely(length != 5 && length != 23 && length != 24 && length != 31))
+		return false;
+	if (bpf_skb_load_bytes(skb, job->seg.payload, job->bytes, 5))
+		return false;
+	__u32 start = bpf_ntohl(job->bytes[0]);
+	if (length == 5) // PostgreSQL's Terminate, or MySQL's COM_QUIT
+		return start == 'X' << 24 || (start == 1 << 24 && (__u8)job->bytes[1] == 1);
+	return start == (length == 24 ? 0x17030300 : 0x15030300); // an alert of TLS 1.3, or of 1.2
+}
+
 // on_request_bytes follows a segment from the caller that ends past all that has been seen in order.
 GLOBAL int on_request_bytes(struct __sk_buff *skb, struct job *job, struct conn *conn)
 {
@@ -250,7 +264,7 @@ GLOBAL int on_request_bytes(struct __sk_buff *skb, struct job *job, struct conn 
 		frame_requests(skb, job, conn);
 	} else if (job->rule.protocol == PROTOCOL_REQUEST_REPLY) {
 		if (job->seg.length && (!conn->call_count || is_opening(conn)))
-			job->trim = !begin_request(skb, job, conn, 0, 0);
+			job->trim = !begin_request(skb, job, conn, is_goodbye(skb, job) * CALL_JUDGED, 0);
 	} else if (job->seg.length && is_opening(conn)) {
 		call_at(conn, 0)->flags &= ~CALL_OPENING;
 		conn->started_at = job->now;

@@ -14,6 +14,7 @@ INLINE bool believable(const struct job *job, const struct side *side, const str
 	bool near = job->from == near_end(job->rule.inbound);
 	if (seg->flags & RST)
 		return seg->seq == side->next || seg->seq == peer->acked ||
+		       (side->finished && seg->seq == side->next - 1) ||
 		       (near && seg->seq - peer->acked <= side->sent - peer->acked);
 	if ((seg->flags & (SYN | ACK)) != ACK)
 		return false;
@@ -112,6 +113,8 @@ INLINE int on_bytes(struct __sk_buff *skb, struct job *job, struct conn *conn)
 		return 0;
 
 	if (seg->length) {
+		if (job->from == CALLER && unlikely(job->route.ifindex != conn->route.ifindex))
+			conn->route = job->route;
 		if (conn->spoke_last != job->from) // a needless store would take the line from the other CPU
 			conn->spoke_last = job->from;
 		conn->idle_at = job->rule.idle_ns ? job->now + job->rule.idle_ns : 0;

@@ -1,6 +1,6 @@
 // Sliding windows. A key's word holds the sum of its cells, so one compare-and-swap admits a packet.
-// The cells form a ring, packed several to a word, and are only ever added to or subtracted from, so
-// that the CPU that retires a cell loses nothing that another adds to its successor.
+// The cells form a ring, packed several to a word. Race: a charge that another CPU makes in the instant
+// that the window slides may be retired with the cell before it, and so be counted for a shorter time.
 #pragma once
 
 #include "keys.h"
@@ -33,27 +33,35 @@ INLINE struct lane lane_of(const struct limit *limit, __u32 place, __u64 cell)
 	return (struct lane){at(&meshd_cells, first_word_of(limit, place) + bit / 64), bit % 64};
 }
 
-// cell_take reads a cell, and empties it if asked.
-INLINE __u64 cell_take(const struct limit *limit, __u32 place, __u64 cell, bool empty)
+INLINE __u64 lane_count(const struct limit *limit, struct lane lane)
 {
-	struct lane lane = lane_of(limit, place, cell);
-	if (!lane.word)
-		return 0;
-	__u64 count = READ_ONCE(*lane.word) >> lane.shift & ~0ULL >> (64 - (1 << limit->lane_shift));
-	if (empty && count)
-		add(lane.word, -(count << lane.shift));
-	return count;
+	return lane.word ? READ_ONCE(*lane.word) >> lane.shift & ~0ULL >> (64 - (1 << limit->lane_shift)) : 0;
 }
 
-// cells_take sums the `count` cells that end with the current one, and empties them if asked.
-GLOBAL __u64 cells_take(const struct limit *limit, const struct window *w, __u64 count, __u32 empty)
+INLINE __u64 cell_read(const struct limit *limit, __u32 place, __u64 cell)
+{
+	return lane_count(limit, lane_of(limit, place, cell));
+}
+
+// cells_sum sums the `count` cells that end with the current one.
+GLOBAL __u64 cells_sum(const struct limit *limit, const struct window *w, __u32 count)
 {
 	__u64 sum = 0;
-	if (!limit || !w)
-		return 0;
-	for (int i = 0; i < MAX_CELLS && i < count; i++)
-		sum += cell_take(limit, w->place, w->cell + limit->cell_count - i, empty);
+	for (__u32 i = 0; limit && w && i < MAX_CELLS && i < count; i++)
+		sum += cell_read(limit, w->place, w->cell + limit->cell_count - i);
 	return sum;
+}
+
+// cells_retire empties those cells, and leaves their neighbours in the word as they are.
+GLOBAL int cells_retire(const struct limit *limit, const struct window *w, __u32 count)
+{
+	for (__u32 i = 0; limit && w && i < MAX_CELLS && i < count; i++) {
+		struct lane lane = lane_of(limit, w->place, w->cell + limit->cell_count - i);
+		__u64 held = lane_count(limit, lane);
+		if (held)
+			add(lane.word, -(held << lane.shift));
+	}
+	return 0;
 }
 
 // cells_clear empties the ring of a key whose cells have all passed, or were another key's. Race: a CPU
@@ -79,12 +87,12 @@ INLINE void window_slide(const struct limit *limit, const struct window *w, stru
 		swap_if(&key->word, word, window_word(limit, w->cell, 0));
 		return;
 	}
-	__u64 leaving = cells_take(limit, w, age, false);
+	__u64 leaving = cells_sum(limit, w, age);
 	count -= min(count, leaving);
 	if (count >= limit->threshold) // never stay shut on a count that the cells do not bear out
-		count = min(count, cells_take(limit, w, limit->cell_count, false) - leaving);
+		count = min(count, cells_sum(limit, w, limit->cell_count) - leaving);
 	if (swap_if(&key->word, word, window_word(limit, w->cell, count)) && leaving)
-		cells_take(limit, w, age, true);
+		cells_retire(limit, w, age);
 }
 
 // window_retry returns the cells that must pass before the window admits again.
@@ -93,7 +101,7 @@ GLOBAL __u64 window_retry(const struct limit *limit, const struct window *w, __u
 	if (!limit || !w)
 		return 0;
 	for (int i = 1; i < MAX_CELLS && i < limit->cell_count; i++) {
-		count -= min(count, cell_take(limit, w->place, w->cell + i, false));
+		count -= min(count, cell_read(limit, w->place, w->cell + i));
 		if (count < limit->threshold)
 			return i;
 	}
@@ -167,7 +175,7 @@ INLINE __s64 window_take(const struct limit *limit, struct key *key, struct wind
 INLINE void window_give_back(const struct limit *limit, struct key *key, struct window w)
 {
 	if (!window_age(limit, READ_ONCE(key->word), w.cell) &&
-	    cell_take(limit, w.place, w.cell, false) >= w.amount) {
+	    cell_read(limit, w.place, w.cell) >= w.amount) {
 		add(&key->word, -(__u64)w.amount);
 		cell_add(limit, &w, -(__u64)w.amount);
 	}

@@ -92,10 +92,11 @@ type MeshdConnEntry struct {
 			_     [5]byte
 			Carry [3]uint64
 		}
-		Calls [64]struct {
+		Calls [32]struct {
 			_          structs.HostLayout
 			Flags      uint8
 			Generation uint8
+			Followers  uint16
 		}
 		Route struct {
 			_        structs.HostLayout
@@ -193,8 +194,9 @@ type MeshdErrand struct {
 			HeadOnly   bool
 			_          [2]byte
 		}
-		Flags uint8
-		_     [3]byte
+		Flags  uint8
+		Routed bool
+		_      [2]byte
 	}
 	To uint32
 }
@@ -234,6 +236,7 @@ type MeshdGauges struct {
 	Slots            [2]uint64
 	QueueDepth       uint64
 	RejectionsFullAt uint64
+	YoungUntil       uint64
 }
 
 type MeshdGrouping struct {
@@ -383,8 +386,9 @@ type MeshdJob struct {
 			HeadOnly   bool
 			_          [2]byte
 		}
-		Flags uint8
-		_     [3]byte
+		Flags  uint8
+		Routed bool
+		_      [2]byte
 	}
 	_       [4]byte
 	Request struct {

@@ -163,6 +163,11 @@ func TestB7ADeletedNamespaceGivesItsSlotBack(t *testing.T) {
 	living, livingCallee := onRouter.connect(listener)
 	s.awaitMetric(2, slotsMetric)
 
+	serverLink, err := s.Server.Link(lab.Device)
+	s.check(err)
+	s.check(s.Server.Sysctl("net.ipv4.conf."+lab.Device+".arp_notify", "1"))
+	s.check(s.Server.Netlink.LinkSetHardwareAddr(serverLink, net.HardwareAddr{2, 0, 0, 0, 0, 1}))
+
 	link, err := s.Client.Link(lab.Device)
 	s.check(err)
 	s.check(s.Client.Netlink.LinkDel(link))
@@ -170,7 +175,7 @@ func TestB7ADeletedNamespaceGivesItsSlotBack(t *testing.T) {
 	s.check(s.Client.Close())
 	s.awaitMetric(1, slotsMetric)
 
-	// The other connection was as silent, but answers its probes.
+	// The other connection was as silent, but answers its probes, though its next hop has changed.
 	time.Sleep(time.Second)
 	exchange(living, livingCallee, "still", "here")
 	s.expectMetric(1, slotsMetric)

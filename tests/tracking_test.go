@@ -18,12 +18,48 @@ import (
 func TestAShadowRulePassesAPipelineOfAnyDepth(t *testing.T) {
 	tour(t, bothWays(ipv4), scene{"shadow", "protocol: http, mode: shadow, " + allowance(1000), func(s *stage) {
 		caller, callee := s.connect(s.listen())
-		const depth = 70 // of requests so short that they share a segment
-		exchange(caller, callee, strings.Repeat("GET / HTTP/1.1\r\n\r\n", depth), strings.Repeat(success, depth))
+		const pairs = 35 // of unlike requests, so short that they share a segment
+		exchange(caller, callee, strings.Repeat("GET / HTTP/1.1\r\n\r\nHEAD / HTTP/1.1\r\n\r\n", pairs),
+			strings.Repeat("HTTP/1.1 204 No Content\r\n\r\n", 2*pairs))
 		admitted := s.metric(admittedMetric)
 		exchange(caller, callee, get, success)
 		s.awaitMetric(admitted+1, admittedMetric)
 	}})
+}
+
+func TestADeepPipelineIsDeliveredBeforeAnyResponse(t *testing.T) {
+	const depth = 1000
+	tour(t, bothWays(ipv4), scene{"deep", "protocol: http, bulkhead: {max_requests: 5000}", func(s *stage) {
+		caller, callee := s.connect(s.listen())
+		caller.deliver(callee, strings.Repeat(get, depth))
+		s.expectMetric(depth, slotsMetric, "unit=requests")
+		callee.deliver(caller, strings.Repeat(success, depth/2))
+		s.expectMetric(depth/2, callsMetric, "outcome=success")
+		s.expectMetric(depth/2, slotsMetric, "unit=requests")
+		callee.abort()
+		s.awaitMetric(0, slotsMetric, "unit=requests")
+	}})
+}
+
+func TestAGoodbyeIsNoFailure(t *testing.T) {
+	var scenes []scene
+	for name, goodbye := range map[string]string{
+		"postgresql": "X\x00\x00\x00\x04",
+		"mysql":      "\x01\x00\x00\x00\x01",
+		"tls-1.2":    "\x15\x03\x03\x00\x1a" + strings.Repeat("?", 0x1a),
+		"tls-1.3":    "\x17\x03\x03\x00\x13" + strings.Repeat("?", 0x13),
+	} {
+		scenes = append(scenes, scene{name, "protocol: request-reply, timeouts: {response: 1m}, " + lasting, func(s *stage) {
+			caller, callee := s.connect(s.listen())
+			exchange(caller, callee, "ping", "pong")
+			caller.deliver(callee, goodbye)
+			callee.Close()
+			caller.expectEnd()
+			s.expectMetric(1, callsMetric)
+			s.expectStateHolds("closed")
+		}})
+	}
+	tour(t, routes(outbound, ipv4), scenes...)
 }
 
 func TestARequestOnAConnectionClosedWhileIdleIsNoFailure(t *testing.T) {

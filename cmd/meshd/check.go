@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/meshd/meshd/internal/dataplane"
 	"github.com/meshd/meshd/pkg/policy"
 )
 
@@ -25,6 +26,9 @@ func newCheckCommand() *cobra.Command {
 		p, err := policy.Load(*config, cmd.Flags())
 		if err != nil {
 			return err
+		}
+		if err := dataplane.Check(p.Rules); err != nil {
+			return usageError{err}
 		}
 		if err := explain(cmd.OutOrStdout(), p); err != nil {
 			return fmt.Errorf("writing the explanation: %w", err)

@@ -20,6 +20,9 @@ import (
 // generation before written again.
 const packetGrace = 20 * time.Millisecond
 
+// youth is how long a new rule takes the inbound connections that it has not seen for older than itself.
+const youth = 5 * time.Minute
+
 // Host says what the rules' defaults and names stand for.
 type Host struct {
 	Own   []netip.Prefix
@@ -53,7 +56,7 @@ func (p *Plane) Apply(rules []policy.Rule, host Host) error {
 	}
 
 	time.Sleep(time.Until(p.flipped.Add(packetGrace)))
-	if err := next.write(p.tables, cmp.Or(host.FirstShare, 1)); err != nil {
+	if err := next.write(p.tables, cmp.Or(host.FirstShare, 1), p.now(p.tables)); err != nil {
 		return fmt.Errorf("write the rules: %w", err)
 	}
 	roster := next.roster(rules, host)
@@ -67,7 +70,7 @@ func (p *Plane) Apply(rules []policy.Rule, host Host) error {
 }
 
 // write fills in the generation that no packet reads.
-func (p *plan) write(t *tables, share float64) error {
+func (p *plan) write(t *tables, share float64, now uint64) error {
 	if t.state.Seeds == [len(t.state.Seeds)]uint64{} {
 		_, _ = rand.Read(bytesOf(&t.state.Seeds))
 		_, _ = rand.Read(bytesOf(&t.state.Stamp))
@@ -83,7 +86,7 @@ func (p *plan) write(t *tables, share float64) error {
 	used := t.state.LastRuleId > 0
 	t.state.LastRuleId = p.lastID
 	for _, e := range p.entries {
-		if err := e.write(t, share, used); err != nil {
+		if err := e.write(t, share, now, used); err != nil {
 			return err
 		}
 	}
@@ -104,7 +107,7 @@ func (p *plan) write(t *tables, share float64) error {
 }
 
 // write stores a rule and its new limits. In tables that have been used, it clears their places.
-func (e *entry) write(t *tables, share float64, used bool) error {
+func (e *entry) write(t *tables, share float64, now uint64, used bool) error {
 	t.rules[e.rule.Index] = e.rule
 	for i, l := range e.limits {
 		if e.kept>>i&1 != 0 {
@@ -122,7 +125,7 @@ func (e *entry) write(t *tables, share float64, used bool) error {
 		return nil
 	}
 	slot := uint32(e.rule.Slot)
-	t.gauges[slot] = gen.MeshdGauges{RuleId: uint64(e.rule.Id)}
+	t.gauges[slot] = gen.MeshdGauges{RuleId: uint64(e.rule.Id), YoungUntil: now + uint64(youth)}
 	if !used {
 		return nil
 	}

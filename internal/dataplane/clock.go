@@ -36,10 +36,17 @@ type clocks struct {
 	fine, coarse uint64
 }
 
+// now reads the fine clock.
+func (p *Plane) now(t *tables) uint64 {
+	if p.options.ManualClock {
+		return atomic.LoadUint64(&t.state.ManualNow)
+	}
+	return monotonic()
+}
+
 func (p *Plane) readClocks(t *tables) (clocks, error) {
 	if p.options.ManualClock {
-		now := atomic.LoadUint64(&t.state.ManualNow)
-		return clocks{now, now}, nil
+		return clocks{p.now(t), p.now(t)}, nil
 	}
 	const leastFrame = 64
 	if _, err := t.clock.Run(&ebpf.RunOptions{Data: make([]byte, leastFrame)}); err != nil {

@@ -55,6 +55,12 @@ type plan struct {
 	slots, limits, sets, cells space
 }
 
+// Check returns the error with which Apply would refuse rules that are too large for the tables.
+func Check(rules []policy.Rule) error {
+	_, err := makePlan(nil, rules, Host{})
+	return err
+}
+
 func makePlan(t *tables, rules []policy.Rule, host Host) (*plan, error) {
 	p := &plan{present: map[identity]*gen.MeshdRule{}, presentHTTP: map[uint64]bool{}, http: map[uint64]*httpRule{}}
 	if t != nil {
