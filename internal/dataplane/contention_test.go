@@ -125,8 +125,8 @@ func TestL2TwoCPUsTakeWhatAMovingClockGives(t *testing.T) {
 	t.Run("window", func(t *testing.T) {
 		keys := fmt.Sprintf("limits: [{sliding_window: {window: %ds, buckets: %[1]d, threshold: %d}}]", cells, cells*perCell)
 		onPaths(t, allPaths, "udp", keys, func(l lane) {
-			for cell := range time.Duration(cells) {
-				l.at(cell * time.Second)
+			for cell := range cells {
+				l.at(time.Duration(cell) * time.Second)
 				l.offer(l.from(0), perCell)
 			}
 			race(l)

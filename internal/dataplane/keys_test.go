@@ -56,7 +56,7 @@ func TestL3AFloodOfSourcesFreesNoHeavyOneAndCostsOtherRulesNothing(t *testing.T)
 func TestL4TheAddressesOfOneIPv6NetworkShareABucket(t *testing.T) {
 	eachAlgorithm(t, 10, func(t *testing.T, algorithm string) {
 		paths := []path{{xdp, true}, {ingress, true}, {egress, true}}
-		onPaths(t, paths, "udp", "limits: [{per: source, max_keys: 4096, "+algorithm+"}]", func(l lane) {
+		onPaths(t, paths, "udp", "limits: [{per: source, max_keys: 1000, "+algorithm+"}]", func(l lane) {
 			p, admitted := l.from(0), 0
 			for n := range uint64(1000) {
 				address := p.from.Addr().As16()

@@ -139,7 +139,7 @@ func onPaths(t *testing.T, paths []path, protocol, keys string, test func(lane))
 	lanes := r.newLanes(protocol, paths...)
 	r.apply(rulesOf(lanes, keys)...)
 	for _, l := range lanes {
-		t.Run(l.path.String(), func(t *testing.T) {
+		t.Run(l.String(), func(t *testing.T) {
 			l.rig = newRig(t)
 			test(l)
 		})

@@ -105,7 +105,8 @@ func (tr trial) play(start time.Duration, send func(now time.Duration, p packet)
 		case kind < 14:
 			now += time.Duration(random.Int64N(int64(3 * tr.beat)))
 		case kind < 16: // to the edge of a cell, or just short of it
-			now = max(now, (now/max(tr.beat, time.Millisecond)+1)*max(tr.beat, time.Millisecond)-time.Duration(kind%2))
+			cell := max(tr.beat, time.Millisecond)
+			now = now.Truncate(cell) + cell - time.Duration(kind%2)
 		case kind == 16:
 			now += time.Duration(random.Int64N(int64(200 * tr.beat)))
 		}

@@ -132,8 +132,8 @@ func TestOfABurstOneLeavesTheCapacityWaitsAndTheRestIsRefused(t *testing.T) {
 	onQueues(t, "udp", "limits: [{leaky_bucket: {rate: 1/5s, capacity: 4}}]", func(l lane) {
 		expect(l.t, "the first packet", l.enqueue(l.from(0)).verdict, passed)
 		var held []queued
-		for place := range time.Duration(4) {
-			held = append(held, l.expectWait(l.from(0), (place+1)*5*time.Second))
+		for place := range 4 {
+			held = append(held, l.expectWait(l.from(0), time.Duration(place+1)*5*time.Second))
 		}
 		expect(l.t, "one too many", l.enqueue(l.from(0)).verdict, dropped)
 		expect(l.t, "counted as refused", l.refused(leakyBucket), 1)
@@ -170,8 +170,8 @@ func TestWithNoAgentAQueueRefusesWhatItWouldHoldAndChargesNothing(t *testing.T) 
 	onQueues(t, "udp", "limits: [{token_bucket: {rate: 1/h, capacity: 3}}, {leaky_bucket: {rate: 1/s, capacity: 9}}]", func(l lane) {
 		l.StopHolding()
 		overflow := l.totals().QueueOverflow
-		for second := range time.Duration(3) {
-			l.at(second * time.Second)
+		for second := range 3 {
+			l.at(time.Duration(second) * time.Second)
 			l.expectRoom("each second", l.from(0), 1)
 		}
 		expect(l.t, "counted as refused", l.refused(leakyBucket), 4)

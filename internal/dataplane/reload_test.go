@@ -49,7 +49,7 @@ func TestReloadsKeepWhatIsUnchangedAndClearTheRest(t *testing.T) {
 	}
 	r, random := newRig(t), rand.New(rand.NewPCG(1, 0))
 	lanes, models := r.newLanes("udp", slices.Concat(allPaths, allPaths)...), map[string]*ruleModel{}
-	for reload := range time.Duration(scaled(25, 8)) {
+	for reload := range scaled(25, 8) {
 		random.Shuffle(len(lanes), func(i, j int) { lanes[i], lanes[j] = lanes[j], lanes[i] })
 		var rules []string
 		for _, l := range lanes {
@@ -62,13 +62,14 @@ func TestReloadsKeepWhatIsUnchangedAndClearTheRest(t *testing.T) {
 		}
 		r.apply(rules...)
 
-		r.at(reload * time.Second)
+		now := time.Duration(reload) * time.Second
+		r.at(now)
 		for _, l := range lanes {
 			model := models[l.name]
 			for range 6 {
 				p, want := l.from(random.IntN(2)), true
 				if model != nil {
-					_, want = model.offer(epoch+reload*time.Second, p)
+					_, want = model.offer(epoch+now, p)
 				}
 				expect(t, fmt.Sprintf("after reload %d, a packet of %s passes", reload, l.name), l.admits(p), want)
 			}
@@ -179,8 +180,8 @@ func TestStateOutlivesGrowthOfTheMapsAndItsPlane(t *testing.T) {
 		rulesOf(windows, "limits: [{per: source, max_keys: 4096, sliding_window: {window: 3min, buckets: 3, threshold: 3}}]"),
 		[]string{guarded.rule("breaker: {open_for: 1h}, timeouts: {connect: 1h}, bulkhead: {max_connections: 1}")})
 	r.apply(rules...)
-	for minute := range time.Duration(3) {
-		r.at(minute * time.Minute)
+	for minute := range 3 {
+		r.at(time.Duration(minute) * time.Minute)
 		for _, l := range limited {
 			for n := range sources {
 				l.offer(l.from(n), 1)
