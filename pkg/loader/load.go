@@ -7,15 +7,12 @@ import (
 	"io/fs"
 	"maps"
 	"math/bits"
-	"os"
 	"strings"
 
 	"github.com/cilium/ebpf"
 
 	"github.com/meshd/meshd/gen"
 )
-
-const stagedDir = "staged"
 
 // Options fits the programs to a policy.
 type Options struct {
@@ -43,11 +40,7 @@ func (l *Loader) Load(o Options) (*gen.MeshdObjects, error) {
 		return nil, err
 	}
 	pinned, err := l.dir.openMaps(spec)
-	defer func() {
-		for _, m := range pinned {
-			m.Close()
-		}
-	}()
+	defer closeMaps(pinned)
 	if err != nil {
 		return nil, err
 	}
@@ -78,6 +71,31 @@ func (l *Loader) Load(o Options) (*gen.MeshdObjects, error) {
 	}
 	l.current = next
 	return next.objects, nil
+}
+
+// CloneMaps returns, by name, handles on the maps in force that outlive the next Load. The caller closes them.
+func (l *Loader) CloneMaps() (map[string]*ebpf.Map, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.current == nil {
+		return nil, errNotLoaded
+	}
+	clones := make(map[string]*ebpf.Map, len(l.current.maps))
+	for name, m := range l.current.maps {
+		clone, err := m.Clone()
+		if err != nil {
+			closeMaps(clones)
+			return nil, err
+		}
+		clones[name] = clone
+	}
+	return clones, nil
+}
+
+func closeMaps(all map[string]*ebpf.Map) {
+	for _, m := range all {
+		m.Close()
+	}
 }
 
 func specFor(o Options) (*ebpf.CollectionSpec, error) {
@@ -136,88 +154,4 @@ func (d *pinDir) openMaps(spec *ebpf.CollectionSpec) (map[string]*ebpf.Map, erro
 		}
 	}
 	return pinned, nil
-}
-
-// verify loads the programs over the kept maps and new ones for the rest. No packet meets them yet.
-func verify(spec *ebpf.CollectionSpec, kept map[string]*ebpf.Map) (*loaded, error) {
-	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: kept})
-	if err != nil {
-		return nil, explain(err)
-	}
-	defer collection.Close()
-
-	next := &loaded{new(gen.MeshdObjects), maps.Clone(collection.Programs), maps.Clone(collection.Maps)}
-	maps.DeleteFunc(next.maps, func(name string, _ *ebpf.Map) bool { return !strings.HasPrefix(name, mapPrefix) })
-	if err := collection.Assign(next.objects); err != nil {
-		return nil, fmt.Errorf("load the data plane: %w", err)
-	}
-	return next, nil
-}
-
-// install puts verified objects in force. The fresh maps are pinned aside first and renamed last, so
-// that little can fail after the swap and a crash never leaves a name without its map.
-func (l *Loader) install(next *loaded, fresh, pinned map[string]*ebpf.Map) error {
-	staged := l.dir.statePath(stagedDir)
-	if err := errors.Join(os.RemoveAll(staged), os.Mkdir(staged, 0o700)); err != nil {
-		return l.dir.unusable(err)
-	}
-	defer os.RemoveAll(staged)
-
-	for name, m := range fresh {
-		if err := m.Pin(l.dir.statePath(stagedDir, name)); err != nil {
-			return fmt.Errorf("pin map %s: %w", name, err)
-		}
-	}
-	hooks, err := l.dir.hooks()
-	if err != nil {
-		return err
-	}
-	for name, m := range fresh {
-		if old := pinned[name]; old != nil {
-			if err := copyEntries(m, old); err != nil {
-				return fmt.Errorf("grow map %s: %w", name, err)
-			}
-		}
-	}
-	err = l.swap(next, hooks)
-	if err == nil {
-		err = l.dir.publish(fresh)
-	}
-	if err != nil && l.current != nil {
-		err = errors.Join(err, l.swap(l.current, hooks))
-	}
-	return err
-}
-
-func (d *pinDir) publish(staged map[string]*ebpf.Map) error {
-	for name := range staged {
-		if err := os.Rename(d.statePath(stagedDir, name), d.mapPath(name)); err != nil {
-			return fmt.Errorf("pin map %s: %w", name, err)
-		}
-	}
-	return d.record(factVersion, StateVersion)
-}
-
-// swap goes from the back of the pipeline to its front, so that no new program hands a packet to an
-// old one.
-func (l *Loader) swap(to *loaded, hooks []hook) error {
-	if err := to.maps[mapStages].Put(uint32(0), to.programs[progCalls]); err != nil {
-		return fmt.Errorf("swap %s: %w", progCalls, err)
-	}
-	if l.wire != nil {
-		if err := l.wire.Update(to.programs[progWire]); err != nil && !vanished(err) {
-			return fmt.Errorf("swap %s: %w", progWire, err)
-		}
-	}
-	for _, h := range hooks {
-		at := h.place()
-		program := to.programs[at.program]
-		if program == nil {
-			continue // Attach removes it.
-		}
-		if err := h.swap(program); err != nil && !vanished(err) {
-			return fmt.Errorf("swap %s on interface %d: %w", at.program, at.index, err)
-		}
-	}
-	return nil
 }
