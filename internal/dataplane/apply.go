@@ -36,7 +36,7 @@ type Host struct {
 func (p *Plane) Apply(rules []policy.Rule, host Host) error {
 	p.changing.Lock()
 	defer p.changing.Unlock()
-	if p.tables == nil && p.loader.Adopted() {
+	if p.outdated {
 		if err := p.load(nil); err != nil {
 			return err
 		}
@@ -45,11 +45,7 @@ func (p *Plane) Apply(rules []policy.Rule, host Host) error {
 	if err != nil {
 		return err
 	}
-	var have map[string]uint32
-	if p.tables != nil {
-		have = p.tables.sizes
-	}
-	if sizes := next.sizes(have); p.tables == nil || len(sizes) > 0 {
+	if sizes := next.sizes(p.tables); p.tables == nil || len(sizes) > 0 {
 		if err := p.load(sizes); err != nil {
 			return err
 		}
@@ -71,11 +67,12 @@ func (p *Plane) Apply(rules []policy.Rule, host Host) error {
 
 // write fills in the generation that no packet reads.
 func (p *plan) write(t *tables, share float64, now uint64) error {
-	if t.state.Seeds == [len(t.state.Seeds)]uint64{} {
+	if t.state.Stamp == 0 { // It is set last, so an agent killed in between leaves nothing half made.
+		var stamp uint16
 		_, _ = rand.Read(bytesOf(&t.state.Seeds))
-		_, _ = rand.Read(bytesOf(&t.state.Stamp))
+		_, _ = rand.Read(bytesOf(&stamp))
 		// The stamps stay clear of 0, which every packet starts with, and of tc's own small numbers.
-		t.state.Stamp = t.state.Stamp/2 + 1<<13
+		t.state.Stamp = stamp/2 + 1<<13
 	}
 	if err := t.writeHTTP(p.http, p.presentHTTP); err != nil {
 		return err
@@ -129,9 +126,9 @@ func (e *entry) write(t *tables, share float64, now uint64, used bool) error {
 	if !used {
 		return nil
 	}
-	err := t.counters.Put(slot, make([]gen.MeshdCounters, ebpf.MustPossibleCPU()))
+	err := t.MeshdCounters.Put(slot, make([]gen.MeshdCounters, ebpf.MustPossibleCPU()))
 	if e.rule.Tracked {
-		err = errors.Join(err, t.durations.Put(slot, make([]gen.MeshdDurations, ebpf.MustPossibleCPU())))
+		err = errors.Join(err, t.MeshdDurations.Put(slot, make([]gen.MeshdDurations, ebpf.MustPossibleCPU())))
 	}
 	return err
 }
@@ -175,15 +172,15 @@ func (p *Plane) Guards(addr netip.Addr) bool {
 // their own timers, which give back their slots only while some rule is tracked.
 func (t *tables) forgetRemoved(r *roster) error {
 	err := errors.Join(
-		removeWhere[gen.MeshdEndpointKey, gen.MeshdOutcomes](t.outcomes, func(key gen.MeshdEndpointKey) bool {
+		removeWhere[gen.MeshdEndpointKey, gen.MeshdOutcomes](t.MeshdOutcomes, func(key gen.MeshdEndpointKey) bool {
 			return r.byID[key.RuleId] == nil
 		}),
-		removeWhere[gen.MeshdEndpointKey, gen.MeshdVerdict](t.verdicts, func(key gen.MeshdEndpointKey) bool {
+		removeWhere[gen.MeshdEndpointKey, gen.MeshdVerdict](t.MeshdVerdicts, func(key gen.MeshdEndpointKey) bool {
 			return r.byID[key.RuleId] == nil || !r.byID[key.RuleId].rule.HasBreaker
 		}),
 	)
 	if !t.state.Tracking {
-		err = errors.Join(err, removeWhere[uint64, uint64](t.slots, func(uint64) bool { return true }))
+		err = errors.Join(err, removeWhere[uint64, uint64](t.MeshdSlots, func(uint64) bool { return true }))
 	}
 	return err
 }

@@ -61,20 +61,23 @@ func endpointOf(id EndpointID, o *gen.MeshdOutcomes) Endpoint {
 // Endpoints returns the counts of every endpoint that has been called, in no order.
 func (p *Plane) Endpoints() (endpoints []Endpoint, err error) {
 	roster := p.roster.Load()
+	const newcomers = 64
+	endpoints = make([]Endpoint, 0, p.endpointCount.Load()+newcomers)
 	err = p.use(func(t *tables) error {
-		return eachEntry(t.outcomes, func(key gen.MeshdEndpointKey, o *gen.MeshdOutcomes) {
+		return eachEntry(t.MeshdOutcomes, func(key gen.MeshdEndpointKey, o *gen.MeshdOutcomes) {
 			if id, ok := roster.idOf(key); ok {
 				endpoints = append(endpoints, endpointOf(id, o))
 			}
 		})
 	})
+	p.endpointCount.Store(int64(len(endpoints)))
 	return endpoints, err
 }
 
 // Endpoint returns one endpoint's counts, which are zero if it has not been called.
 func (p *Plane) Endpoint(id EndpointID) (Endpoint, error) {
 	var o gen.MeshdOutcomes
-	err := p.useEndpoint(id, func(t *tables, key gen.MeshdEndpointKey) error { return t.outcomes.Lookup(&key, &o) })
+	err := p.useEndpoint(id, func(t *tables, key gen.MeshdEndpointKey) error { return t.MeshdOutcomes.Lookup(&key, &o) })
 	if errors.Is(err, ebpf.ErrKeyNotExist) {
 		err = nil
 	}
@@ -84,7 +87,7 @@ func (p *Plane) Endpoint(id EndpointID) (Endpoint, error) {
 // Forget removes an endpoint's counts and its verdict.
 func (p *Plane) Forget(id EndpointID) error {
 	return errors.Join(p.ClearVerdict(id), p.useEndpoint(id, func(t *tables, key gen.MeshdEndpointKey) error {
-		_, err := remove(t.outcomes, key)
+		_, err := remove(t.MeshdOutcomes, key)
 		return err
 	}))
 }
@@ -98,13 +101,13 @@ func (p *Plane) SetVerdict(id EndpointID, v Verdict) error {
 	if !v.Forced && v.Gate != GateClosed {
 		stored.LapsesAt = uint64(max(int64(monotonic())+int64(time.Until(v.Until)+VerdictGrace), 0))
 	}
-	return p.useEndpoint(id, func(t *tables, key gen.MeshdEndpointKey) error { return t.verdicts.Put(&key, &stored) })
+	return p.useEndpoint(id, func(t *tables, key gen.MeshdEndpointKey) error { return t.MeshdVerdicts.Put(&key, &stored) })
 }
 
 // ClearVerdict removes a verdict.
 func (p *Plane) ClearVerdict(id EndpointID) error {
 	return p.useEndpoint(id, func(t *tables, key gen.MeshdEndpointKey) error {
-		_, err := remove(t.verdicts, key)
+		_, err := remove(t.MeshdVerdicts, key)
 		return err
 	})
 }
@@ -114,7 +117,7 @@ func (p *Plane) Verdicts() (map[EndpointID]Verdict, error) {
 	roster, verdicts := p.roster.Load(), map[EndpointID]Verdict{}
 	boot := time.Now().Add(-time.Duration(monotonic()))
 	return verdicts, p.use(func(t *tables) error {
-		return eachEntry(t.verdicts, func(key gen.MeshdEndpointKey, stored *gen.MeshdVerdict) {
+		return eachEntry(t.MeshdVerdicts, func(key gen.MeshdEndpointKey, stored *gen.MeshdVerdict) {
 			v := Verdict{
 				Gate: Gate(stored.Gate), Generation: stored.Generation, Probes: stored.Probes, Forced: stored.Forced,
 				OpenFor: time.Duration(stored.OpenFor),

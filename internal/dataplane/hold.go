@@ -25,7 +25,7 @@ func (p *Plane) UseWire(ifindex int) error {
 		if err := t.writeOff(math.MaxUint64); err != nil {
 			return err
 		}
-		return t.tap.Put(uint32(0), uint32(ifindex))
+		return t.MeshdTap.Put(uint32(0), uint32(ifindex))
 	})
 }
 
@@ -43,7 +43,7 @@ func (p *Plane) Taken(frame []byte) {
 // after it returns.
 func (p *Plane) StopHolding() {
 	_ = p.use(func(t *tables) error {
-		_, err := remove(t.tap, uint32(0))
+		_, err := remove(t.MeshdTap, uint32(0))
 		return err
 	})
 	p.setState(agentUntil, 0)
@@ -67,17 +67,17 @@ func (t *tables) writeOff(before uint64) error {
 		return nil
 	}
 	var failure error
-	err := eachEntry(t.tickets, func(number uint32, ticket *gen.MeshdTicket) {
+	err := eachEntry(t.MeshdTickets, func(number uint32, ticket *gen.MeshdTicket) {
 		if ticket.Departure >= before || failure != nil {
 			return
 		}
 		var deleted bool
-		if deleted, failure = remove(t.tickets, number); !deleted {
+		if deleted, failure = remove(t.MeshdTickets, number); !deleted {
 			return
 		}
 		var tail gen.MeshdQueueTail
-		if t.tails.Lookup(ticket.Queue, &tail) == nil && tail.Ticket == uint64(number) {
-			_, failure = remove(t.tails, ticket.Queue)
+		if t.MeshdTails.Lookup(ticket.Queue, &tail) == nil && tail.Ticket == uint64(number) {
+			_, failure = remove(t.MeshdTails, ticket.Queue)
 		}
 		atomic.AddUint64(&t.state.HeldBytes, -uint64(ticket.Bytes))
 		if g := &t.gauges[ticket.Slot]; g.RuleId == uint64(ticket.RuleId) {

@@ -70,19 +70,19 @@ func (h *httpRule) write(t *tables, key uint64) error {
 		head, body := h.rule.Answer(status, name, retryAfter)
 		answer := gen.MeshdAnswer{HeadLength: uint16(len(head))}
 		answer.Length = uint16(putText(answer.Bytes[:], string(head)+string(body)))
-		if err := t.answers.Put(&gen.MeshdAnswerKey{Http: key, Reason: uint64(reason)}, &answer); err != nil {
+		if err := t.MeshdAnswers.Put(&gen.MeshdAnswerKey{Http: key, Reason: uint64(reason)}, &answer); err != nil {
 			return err
 		}
 	}
-	return t.http.Put(key, &h.tables)
+	return t.MeshdHttp.Put(key, &h.tables)
 }
 
 // writeHTTP adds what the next rules need, and removes what neither they nor the present ones do.
 func (t *tables) writeHTTP(next map[uint64]*httpRule, present map[uint64]bool) error {
 	unused := func(key uint64) bool { return next[key] == nil && !present[key] }
 	err := errors.Join(
-		removeWhere[uint64, gen.MeshdHttpRule](t.http, unused),
-		removeWhere[gen.MeshdAnswerKey, gen.MeshdAnswer](t.answers, func(key gen.MeshdAnswerKey) bool { return unused(key.Http) }),
+		removeWhere[uint64, gen.MeshdHttpRule](t.MeshdHttp, unused),
+		removeWhere[gen.MeshdAnswerKey, gen.MeshdAnswer](t.MeshdAnswers, func(key gen.MeshdAnswerKey) bool { return unused(key.Http) }),
 	)
 	for key, h := range next {
 		if err == nil && !present[key] {

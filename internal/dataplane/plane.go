@@ -27,11 +27,14 @@ type Plane struct {
 	options Options
 	loader  *loader.Loader
 	roster  atomic.Pointer[roster]
+	// endpointCount is how many the last reading found, for which the next makes room at once.
+	endpointCount atomic.Int64
 
 	// changing is held by whatever changes the rules, and is taken before mu.
 	changing sync.Mutex
 	programs gen.MeshdPrograms
 	flipped  time.Time
+	outdated bool // packets meet maps that the tables do not hold
 
 	// mu keeps the tables mapped. It is locked for writing only for the moment of a swap.
 	mu     sync.RWMutex
@@ -48,7 +51,7 @@ type roster struct {
 
 // Open returns a Plane that loads nothing until Apply.
 func Open(l *loader.Loader, o Options) *Plane {
-	p := &Plane{options: o, loader: l}
+	p := &Plane{options: o, loader: l, outdated: l.Adopted()}
 	p.roster.Store(&roster{})
 	return p
 }
@@ -74,8 +77,8 @@ func (p *Plane) load(sizes map[string]uint32) error {
 		return err
 	}
 	p.programs = objects.MeshdPrograms
-	t, err := openTables(objects)
-	if err != nil {
+	t, err := openTables(p.loader, objects.MeshdClock)
+	if p.outdated = err != nil; p.outdated {
 		return fmt.Errorf("open the data plane's maps: %w", err)
 	}
 	return p.swapTables(t)

@@ -61,7 +61,7 @@ func follow[R any](ctx context.Context, p *Plane, takers int, which func(*tables
 
 // Nudges names each endpoint whose breaker may have to change, until ctx ends. Some may be lost.
 func (p *Plane) Nudges(ctx context.Context, nudge func(EndpointID)) error {
-	return follow(ctx, p, 1, func(t *tables) *ebpf.Map { return t.nudges }, func(key *gen.MeshdEndpointKey) error {
+	return follow(ctx, p, 1, func(t *tables) *ebpf.Map { return t.MeshdNudges }, func(key *gen.MeshdEndpointKey) error {
 		if id, ok := p.roster.Load().idOf(*key); ok {
 			nudge(id)
 		}
@@ -71,7 +71,7 @@ func (p *Plane) Nudges(ctx context.Context, nudge func(EndpointID)) error {
 
 // Events passes on the kernel's samples, until ctx ends.
 func (p *Plane) Events(ctx context.Context, observe func(Event)) error {
-	return follow(ctx, p, 1, func(t *tables) *ebpf.Map { return t.events }, func(raw *gen.MeshdEvent) error {
+	return follow(ctx, p, 1, func(t *tables) *ebpf.Map { return t.MeshdEvents }, func(raw *gen.MeshdEvent) error {
 		rule := p.roster.Load().byID[raw.RuleId]
 		if rule == nil {
 			return nil
@@ -97,7 +97,7 @@ func (p *Plane) Events(ctx context.Context, observe func(Event)) error {
 func (p *Plane) Errands(ctx context.Context, send func(frame []byte) error) error {
 	// A write also delivers its reset, which is most of the work.
 	runners := min(runtime.GOMAXPROCS(0), mostErrandRunners)
-	return follow(ctx, p, runners, func(t *tables) *ebpf.Map { return t.errands }, func(errand *gen.MeshdErrand) error {
+	return follow(ctx, p, runners, func(t *tables) *ebpf.Map { return t.MeshdErrands }, func(errand *gen.MeshdErrand) error {
 		return send(bytesOf(errand))
 	})
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/cilium/ebpf"
+
 	"github.com/meshd/meshd/gen"
 )
 
@@ -11,17 +13,27 @@ import (
 const totalTag = 1
 
 // Demand returns, for each limit of cluster scope, the units that have been offered to it so far.
+// It is called several times a second, so it reads the counters of no other rule.
 func (p *Plane) Demand() (map[SharedLimit]uint64, error) {
 	roster, demand := p.roster.Load(), map[SharedLimit]uint64{}
+	cpus := make([]gen.MeshdCounters, ebpf.MustPossibleCPU())
 	return demand, p.use(func(t *tables) error {
-		return eachRule(t.counters, roster, func(position int, c *gen.MeshdCounters) {
-			e := roster.rules[position]
+		for _, e := range roster.rules {
 			for i := range e.limits {
-				if e.limits[i].Shared {
-					demand[SharedLimit{e.name, i}] += c.Offered[i]
+				if !e.limits[i].Shared {
+					continue
 				}
+				if err := t.MeshdCounters.Lookup(uint32(e.rule.Slot), cpus); err != nil {
+					return err
+				}
+				var offered uint64
+				for cpu := range cpus {
+					offered += cpus[cpu].Offered[i]
+				}
+				demand[SharedLimit{e.name, i}] = offered
 			}
-		})
+		}
+		return nil
 	})
 }
 

@@ -28,10 +28,11 @@ func (p *Plane) Stats() (s Stats, err error) {
 			return err
 		}
 		t.readGauges(roster, now, &s)
+		all, tracked := func(*entry) bool { return true }, func(e *entry) bool { return e.rule.Tracked }
 		return errors.Join(
-			eachRule(t.counters, roster, func(i int, c *gen.MeshdCounters) { s.Rules[i].add(c) }),
-			eachRule(t.durations, roster, func(i int, d *gen.MeshdDurations) { s.Rules[i].Durations.add(d) }),
-			each(t.totals, 1, func(_ uint32, cpus []gen.MeshdTotals) { s.add(cpus) }),
+			eachRule(t.MeshdCounters, roster, all, func(i int, c *gen.MeshdCounters) { s.Rules[i].add(c) }),
+			eachRule(t.MeshdDurations, roster, tracked, func(i int, d *gen.MeshdDurations) { s.Rules[i].Durations.add(d) }),
+			eachSlot(t.MeshdTotals, 1, func(_ uint32, cpus []gen.MeshdTotals) { s.add(cpus) }),
 		)
 	})
 	if err != nil {
@@ -63,9 +64,6 @@ func (r *RuleStats) add(c *gen.MeshdCounters) {
 }
 
 func (h *Histogram) add(d *gen.MeshdDurations) {
-	if h == nil {
-		return
-	}
 	for i, count := range d.Counts {
 		h.Counts[i] += count
 	}
