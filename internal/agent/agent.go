@@ -160,6 +160,7 @@ func (a *agent) serve(run func(context.Context) error) *task {
 // loop makes every change to what is in force, one at a time.
 func (a *agent) loop() (detach bool, err error) {
 	upkeep, watchdog := time.Tick(upkeepEvery), time.Tick(a.watchdogPeriod())
+	following := newPacer() // Following costs more with each interface, and containers come in crowds.
 	for {
 		select {
 		case signal := <-a.Signals:
@@ -173,9 +174,11 @@ func (a *agent) loop() (detach bool, err error) {
 		case <-a.fileChanged:
 			a.reload("watch")
 		case <-a.hostChanged:
-			a.follow()
+			following.ask()
 		case <-a.resolver.Changed():
-			a.follow()
+			following.ask()
+		case <-following.due.C:
+			following.run(a.follow)
 		case <-upkeep:
 			a.upkeep()
 		case <-watchdog:

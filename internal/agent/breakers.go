@@ -1,13 +1,13 @@
 package agent
 
 import (
-	"context"
 	"errors"
 	"maps"
 	"net/netip"
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/meshd/meshd/internal/dataplane"
@@ -19,11 +19,6 @@ import (
 const (
 	fastestPoll = 100 * time.Millisecond
 	slowestPoll = time.Second
-	// restPerEndpoint puts off the poll after one that found nothing to do, so that an idle agent's
-	// cost does not grow with its endpoints. A nudge ends the rest. Successes send none, so the
-	// first after a lull may stay in a breaker's window up to longestRest too long.
-	restPerEndpoint = 500 * time.Microsecond
-	longestRest     = 5 * time.Second
 	// yieldEvery is how many endpoints a long job may visit before it lets a nudge in.
 	yieldEvery = 32
 )
@@ -38,6 +33,8 @@ type breakers struct {
 
 	// walks is held for the whole of any job that changes many circuits, since those let go of mu.
 	walks sync.Mutex
+	// nudges counts those that wait for mu.
+	nudges atomic.Int32
 
 	mu     sync.Mutex
 	rules  map[string]*trackedRule
@@ -177,78 +174,13 @@ func (b *breakers) adopt() error {
 
 // nudge judges one endpoint now.
 func (b *breakers) nudge(id dataplane.EndpointID) {
+	b.nudges.Add(1)
 	b.mu.Lock()
+	b.nudges.Add(-1)
 	defer b.mu.Unlock()
 	if r := b.rules[id.Rule]; r != nil && r.adopted {
 		b.complain(b.circuit(r, id.Addr).step())
 	}
-}
-
-// poll visits every endpoint in each period, until ctx ends.
-func (b *breakers) poll(ctx context.Context) {
-	var (
-		period time.Duration
-		tick   <-chan time.Time
-	)
-	for {
-		select {
-		case <-tick:
-			b.complain(b.sweep())
-		case <-b.retuned:
-			b.mu.Lock()
-			if period != b.period {
-				period, tick = b.period, time.Tick(b.period)
-			}
-			b.mu.Unlock()
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (b *breakers) sweep() error {
-	b.walks.Lock()
-	defer b.walks.Unlock()
-	if b.resting() {
-		return nil
-	}
-	readings, err := b.plane.Endpoints()
-	if err != nil {
-		return err
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if err := b.adopt(); err != nil {
-		return err
-	}
-
-	for _, reading := range readings {
-		if r := b.rules[reading.ID.Rule]; r != nil {
-			// A nudge may have seen newer counts than these, so they only say whom to read.
-			if c := b.circuit(r, reading.ID.Addr); c.seen != reading {
-				b.complain(c.step())
-			}
-		}
-		b.yield()
-	}
-	now := time.Now()
-	for _, r := range b.rules {
-		b.each(r, func(c *circuit) { b.complain(c.tend(now)) })
-	}
-	if !b.stirred {
-		b.restUntil = now.Add(min(time.Duration(len(readings))*restPerEndpoint, longestRest))
-	}
-	return nil
-}
-
-// resting reports whether a poll may be left out. One that goes ahead must find nothing to earn a rest.
-func (b *breakers) resting() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.stirred {
-		b.stirred, b.restUntil = false, time.Time{}
-	}
-	return time.Now().Before(b.restUntil)
 }
 
 // circuit returns the endpoint's circuit, which is new and closed if it had none.
@@ -274,9 +206,9 @@ func (b *breakers) each(r *trackedRule, visit func(*circuit)) {
 }
 
 // yield lets a waiting nudge run. Unlocking alone would not: the mutex goes back to a running
-// goroutine for up to a millisecond.
+// goroutine for up to a millisecond. Yielding wakes another thread, which is too dear to do for nobody.
 func (b *breakers) yield() {
-	if b.visits++; b.visits%yieldEvery == 0 {
+	if b.visits++; b.visits%yieldEvery == 0 && b.nudges.Load() > 0 {
 		b.mu.Unlock()
 		runtime.Gosched()
 		b.mu.Lock()
