@@ -11,7 +11,7 @@ type account struct {
 	fleetRate float64 // the lowest rate that any of them had
 	share     float64 // of fleetRate
 
-	enforced bool // whether the Plane has been told of the present share
+	enforced time.Time // when the Plane was told of the present share; zero if it has not been
 }
 
 func newAccount(l Limit, hosts int) *account {
@@ -25,7 +25,7 @@ func (a *account) reconfigure(l Limit) {
 	if l.Rate != a.Rate {
 		a.Rate, a.fleetRate = l.Rate, l.Rate
 	}
-	a.enforced = false
+	a.enforced = time.Time{}
 }
 
 func (a *account) observe(now time.Time, offered uint64) {
@@ -58,7 +58,7 @@ func (a *account) fallBack() { a.set(1/float64(a.hosts), a.fleetRate) }
 
 func (a *account) set(share, fleetRate float64) {
 	if share != a.share || fleetRate != a.fleetRate {
-		a.share, a.fleetRate, a.enforced = share, fleetRate, false
+		a.share, a.fleetRate, a.enforced = share, fleetRate, time.Time{}
 	}
 }
 

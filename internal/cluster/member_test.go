@@ -2,12 +2,15 @@ package cluster
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"log/slog"
 	"math"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -113,6 +116,33 @@ func TestShareThatCouldNotBeSetIsTriedAgainAndLoggedOnce(t *testing.T) {
 	s.exchange(t.Context(), time.Now())
 	if s.share() != 0.5 || strings.Count(s.output.String(), "no such limit") != 1 {
 		t.Errorf("share %v, log:\n%s", s.share(), &s.output)
+	}
+}
+
+func TestUnchangedShareIsSetAgainEachHour(t *testing.T) {
+	s := newSubject(t, Options{URL: absentServer(t), ExpectedHosts: 2}, quota)
+	start := time.Now()
+	for _, round := range []struct {
+		at  time.Duration
+		set float64
+	}{{0, 0.5}, {time.Minute, 0}, {time.Hour, 0.5}, {time.Hour + time.Minute, 0}} {
+		clear(s.plane.shares)
+		if s.exchange(t.Context(), start.Add(round.at)); s.share() != round.set {
+			t.Errorf("the round at %v set %v, want %v", round.at, s.share(), round.set)
+		}
+	}
+}
+
+func TestNewAsksNoNameServer(t *testing.T) {
+	usual := net.DefaultResolver
+	defer func() { net.DefaultResolver = usual }()
+	var asked atomic.Bool
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		asked.Store(true)
+		return nil, errors.ErrUnsupported
+	}}
+	if newSubject(t, Options{URL: "redis://fleet.test"}); asked.Load() {
+		t.Error("New waited for a look-up")
 	}
 }
 

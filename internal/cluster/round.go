@@ -7,6 +7,10 @@ import (
 	"time"
 )
 
+// renewEvery is how often the Plane is told of a share that has not changed. A limit's clock wraps, so
+// a bucket that nothing touched for months would pass for one in debt.
+const renewEvery = time.Hour
+
 // exchange is one round: it measures demand, trades it for shares, and puts them in force.
 func (m *Member) exchange(ctx context.Context, now time.Time) {
 	measureErr := m.measure(now)
@@ -25,7 +29,7 @@ func (m *Member) exchange(ctx context.Context, now time.Time) {
 			a.accept(reply.Grants[a.key()], reply.Relearning)
 		}
 	}
-	m.noteTrouble(cmp.Or(measureErr, m.enforce()))
+	m.noteTrouble(cmp.Or(measureErr, m.enforce(now)))
 
 	if err != nil {
 		m.update(func(s *Status) {
@@ -85,14 +89,15 @@ func (m *Member) trade(ctx context.Context) (answer, error) {
 }
 
 // enforce tells the Plane of each share that changed. One that fails is tried again next round.
-func (m *Member) enforce() (first error) {
+func (m *Member) enforce(now time.Time) (first error) {
 	for _, a := range m.accounts {
-		if a.enforced {
+		if !a.enforced.IsZero() && now.Sub(a.enforced) < renewEvery {
 			continue
 		}
 		err := m.options.Plane.SetShare(a.ID, a.localShare())
-		a.enforced = err == nil
-		if err != nil && first == nil {
+		if err == nil {
+			a.enforced = now
+		} else if first == nil {
 			first = fmt.Errorf("set the share of rule %q: %w", a.ID.Rule, err)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
+	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
 //go:embed exchange.lua
@@ -47,6 +48,8 @@ func newServer(rawURL, fleet string) (*server, error) {
 	// RESP2 without CLIENT SETINFO makes a new connection cost one round trip.
 	options.Protocol = 2
 	options.DisableIdentity = true
+	// Left on, these have NewClient look the server's name up, which would hold up a start or a reload.
+	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	options.PoolSize = 2 // an exchange and a query
 
 	silenceClient()
