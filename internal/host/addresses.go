@@ -1,6 +1,7 @@
 package host
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -19,11 +20,20 @@ func OwnAddresses() ([]netip.Prefix, error) {
 		netip.MustParsePrefix("224.0.0.1/32"),
 		netip.MustParsePrefix("ff02::1/128"),
 	}
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err == nil {
+		defer handle.Close()
+		// Without this the kernel ignores the filter and sends every table, of which a router's are vast.
+		err = handle.SetStrictCheck(true)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list the local routing table: %w", err)
+	}
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
 		routes, err := rtnl.Dump(func() ([]netlink.Route, error) {
-			return netlink.RouteListFiltered(family, &netlink.Route{Table: unix.RT_TABLE_LOCAL}, netlink.RT_FILTER_TABLE)
+			return handle.RouteListFiltered(family, &netlink.Route{Table: unix.RT_TABLE_LOCAL}, netlink.RT_FILTER_TABLE)
 		})
-		if err != nil {
+		if err != nil && !errors.Is(err, unix.ENOENT) { // The table is made with its first route.
 			return nil, fmt.Errorf("list the local routing table: %w", err)
 		}
 		for _, route := range routes {

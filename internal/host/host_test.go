@@ -157,3 +157,28 @@ func TestWatchSurvivesLostNotifications(t *testing.T) {
 	addVeth(t, ns, "next0", "next1")
 	sees("next0")
 }
+
+func TestOwnAddressesReadsNoOtherTable(t *testing.T) {
+	const routes = 1000
+	ns := labtest.Namespace(t)
+	for i := range routes {
+		addLocalRoute(t, ns, fmt.Sprintf("10.1.%d.%d/32", i/256, i%256), unix.RT_TABLE_MAIN)
+	}
+	labtest.Check(t, ns.Do(func() (err error) {
+		if allocations := testing.AllocsPerRun(1, func() { _, err = host.OwnAddresses() }); allocations > routes {
+			t.Errorf("%v allocations beside %d routes of another table", allocations, routes)
+		}
+		return err
+	}))
+}
+
+func TestOwnAddressesNeedsNoLocalTable(t *testing.T) {
+	labtest.Check(t, labtest.Namespace(t).Do(func() error {
+		// Unlike the lab's, this namespace has never had its loopback up.
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return err
+		}
+		_, err := host.OwnAddresses()
+		return err
+	}))
+}
