@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -29,6 +30,9 @@ func newRunCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		slog.SetDefault(log) // for net/http, and whatever else has no logger of its own
+		// Go dies at a write to a closed stderr, as when Ctrl-C has ended the tee that read it.
+		signal.Ignore(syscall.SIGPIPE)
 		signals := make(chan os.Signal, len(agent.Signals))
 		signal.Notify(signals, agent.Signals...)
 		defer signal.Stop(signals)

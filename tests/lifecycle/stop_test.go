@@ -1,9 +1,11 @@
 package lifecycle
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -37,6 +39,27 @@ func TestStopReleasesQueuesAndLeavesTheHostAsItWas(t *testing.T) {
 			s.expectUnlimited(at(portA))
 		})
 	}
+}
+
+func TestStopLeavesNoTraceWhenNobodyReadsTheLog(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, lab.Veth)
+	before := footprint(t, s.Server)
+	d := labtest.NewDaemon(t, s.Server, rules(quota(portA, 2)))
+	cmd := d.Command(t.Context(), "run", "-c", d.ConfigPath)
+	log, err := cmd.StderrPipe()
+	labtest.Check(t, err)
+	labtest.Check(t, s.Server.Start(cmd))
+	for lines := bufio.NewScanner(log); !strings.Contains(lines.Text(), "msg=ready"); {
+		if !lines.Scan() {
+			t.Fatal("meshd ended before it was ready")
+		}
+	}
+
+	labtest.Check(t, log.Close())
+	labtest.Check(t, cmd.Process.Signal(syscall.SIGINT))
+	labtest.Check(t, cmd.Wait())
+	expectNoTrace(t, d, before)
 }
 
 func TestHandoverReleasesQueuesAndLeavesTheRulesUntilDetach(t *testing.T) {
