@@ -41,19 +41,39 @@ rules:
 	}
 }
 
+// The alert that ends a session looks like a request, and nginx often closes before curl does.
+func TestTheEndOfATLSSessionIsNoFailure(t *testing.T) {
+	s := startNginx(t)
+	d := labtest.Daemon(t, s.Client, `
+rules:
+  - name: web
+    protocol: request-reply
+    outbound: {to: "10.0.0.2:8443"}
+    timeouts: {response: 20s}
+`)
+	for range 30 {
+		if got := s.curlTLS(t, "/"); got != "hello" {
+			t.Fatal(got)
+		}
+	}
+	succeeded := labtest.Metric(t, d, "meshd_calls_total", "outcome=success")
+	if reset := labtest.Metric(t, d, "meshd_calls_total", "outcome=reset"); succeeded < 30 || reset > 0 {
+		t.Errorf("30 sessions made %v successes and %v resets", succeeded, reset)
+	}
+}
+
 func TestCurlOverTLSIsReleasedFromAFrozenServerAndRecovers(t *testing.T) {
 	for _, protocol := range []string{"tcp", "request-reply"} {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
 			s := startNginx(t)
-			// Under request-reply, the alert that ends a TLS session can pass for one unanswered request.
 			d := labtest.Daemon(t, s.Client, `
 rules:
   - name: web
     protocol: `+protocol+`
     outbound: {to: "10.0.0.2:8443"}
     timeouts: {response: 1s}
-    breaker: {consecutive_failures: 2, open_for: 1s}
+    breaker: {consecutive_failures: 1, open_for: 1s}
 `)
 			thaw := freeze(t, s.process)
 			if got := s.curlTLS(t, "/"); !strings.Contains(got, "reset by peer") {
