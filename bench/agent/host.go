@@ -23,7 +23,8 @@ type host struct {
 }
 
 func (h *host) open(s *sheet.Sheet, what scenario) error {
-	h.scenario, h.idleFor = what, sheet.Pick(s, 3*time.Second, 200*time.Millisecond)
+	// An idle agent may poll only every 5 s, which a shorter sample would miss or overweigh.
+	h.scenario, h.idleFor = what, sheet.Pick(s, 10*time.Second, 200*time.Millisecond)
 	n, err := lab.NewNamespace()
 	if err != nil {
 		return err
