@@ -90,7 +90,7 @@ soak: build root ## Run mixed traffic and faults for ten minutes
 fuzz: root ## Run each fuzz target for FUZZTIME
 	@grep -rEo --include='*_test.go' '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		echo "$$name"; \
-		$(TEST) -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "$${file%/*}" </dev/null || exit; \
+		$(TEST) -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "$${file%/*}" </dev/null || exit; \
 	done
 
 packages: build ## Write static binaries, .deb and .rpm files for ARCHES to dist/

@@ -96,8 +96,8 @@ func TestWaitDoublesUpToItsMaximumAndStartsOverOnClosing(t *testing.T) {
 		}
 		play(t, b, step{at, Counts{}, HalfOpen})
 	}
-	for _, seconds := range []time.Duration{5, 10, 20, 30, 30} {
-		failAndWait(seconds * time.Second)
+	for _, seconds := range []int{5, 10, 20, 30, 30} {
+		failAndWait(time.Duration(seconds) * time.Second)
 	}
 	play(t, b, step{at, Counts{Successes: 1}, Closed})
 	failAndWait(5 * time.Second)
