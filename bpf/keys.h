@@ -80,9 +80,12 @@ GLOBAL __u64 settle(const struct limit *limit, __u64 tag, __u64 now)
 	struct key_set *sets[2] = {at(&meshd_keys, first), at(&meshd_keys, second)};
 	if (!sets[0] || !sets[1])
 		return NO_PLACE;
+	// A set fills in order, and sends no key to another until it is full. Until then a newcomer also
+	// spares the idle keys, which may soon want their places back.
+	bool has_room = !READ_ONCE(sets[0]->keys[WAYS - 1].tag);
 #pragma unroll
 	for (int way = 0; way < WAYS; way++)
-		if (sets[1]->keys[way].tag == tag)
+		if (!has_room && sets[1]->keys[way].tag == tag)
 			return second * WAYS + way;
 
 	__u64 least = NEVER;
@@ -91,7 +94,7 @@ GLOBAL __u64 settle(const struct limit *limit, __u64 tag, __u64 now)
 	for (int i = 0; i < 2 * WAYS; i++) {
 		const struct key *key = &sets[i / WAYS]->keys[i % WAYS];
 		__u64 held = READ_ONCE(key->tag);
-		__u64 debt = held ? owed(limit, READ_ONCE(key->word), now) : 0;
+		__u64 debt = held ? owed(limit, READ_ONCE(key->word), now) + has_room : 0;
 		__u32 here = (i < WAYS ? first : second) * WAYS + i % WAYS;
 		if (unlikely(held == tag)) // another CPU has just settled it
 			return here;

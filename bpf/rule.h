@@ -70,6 +70,7 @@ struct limit {
 	__u8 count_bits;
 
 	__u64 fingerprint; // by which the agent knows an unchanged limit
+	__u64 padding[2];
 };
 
 enum slot_kind {
@@ -97,7 +98,10 @@ struct rule {
 	__u64 connect_ns, response_ns, idle_ns, slow_ns;
 	__u64 http; // its key in meshd_http and meshd_answers
 	char name[64];
+	__u64 padding;
 };
+
+_Static_assert(sizeof(struct limit) % 64 == 0 && sizeof(struct rule) % 64 == 0, "each begins a cache line");
 
 // Both generations share this table: a rule is at slot * 2 + generation.
 TABLE(meshd_rules, struct rule, 1);

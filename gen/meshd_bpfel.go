@@ -486,6 +486,7 @@ type MeshdLimit struct {
 	LaneShift   uint8
 	CountBits   uint8
 	Fingerprint uint64
+	Padding     [2]uint64
 }
 
 type MeshdNode struct {
@@ -577,6 +578,7 @@ type MeshdRule struct {
 	SlowNs         uint64
 	Http           uint64
 	Name           [64]int8
+	Padding        uint64
 }
 
 type MeshdState struct {

@@ -65,7 +65,7 @@ func (r *rig) measureCrowd(name string, stagger time.Duration) error {
 		sendAt := time.Duration(i) * stagger
 		waves[i] = wave{perWave, sendAt, timeout - sendAt}
 	}
-	rounds, err := r.hang(waves, sheet.Pick(r.sheet, 3, 1))
+	rounds, err := r.hang(waves, sheet.Pick(r.sheet, 5, 1))
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,11 @@ func (r *rig) hang(waves []wave, rounds int) ([][]hungCall, error) {
 	if err := r.guard(rules.String()); err != nil {
 		return nil, err
 	}
-	played, err := sheet.Interleave(r.ctx, rounds, func() ([]hungCall, error) { return play(waves) })
+	played, err := sheet.Interleave(r.ctx, rounds, func() ([]hungCall, error) {
+		// meshd frees a round's connections a second after it, which would fall on the next one's deadlines.
+		defer time.Sleep(sheet.Pick(r.sheet, 2*time.Second, 0))
+		return play(waves)
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -133,8 +133,8 @@ func (w *Wire) Index() int { return w.index }
 // Send injects an Ethernet frame, whose checksums are complete, now. Any goroutine may call it.
 func (w *Wire) Send(frame []byte) error {
 	return w.use("send a frame", func(fd int) error {
-		var noOffloads [vnetHeaderSize]byte
-		_, err := unix.Writev(fd, [][]byte{noOffloads[:], frame})
+		var buffer [256]byte // begins with a header that asks for no offloads
+		_, err := unix.Write(fd, append(buffer[:vnetHeaderSize], frame...))
 		return err
 	})
 }
