@@ -3,6 +3,7 @@ package tests
 import (
 	"net/netip"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -108,4 +109,16 @@ func TestARuleFollowsItsNameAndOutlastsFailedLookups(t *testing.T) {
 	time.Sleep(quiet)
 	moved.expectDialRefused()
 	s.dial()
+}
+
+func TestAnAgentThatTakesOverKeepsANamesAddressWhileLookupsFail(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, ipv4)
+	names := s.serveNames(lab.ServerIPv4)
+	s.start(outbound, "rules:\n"+s.at("db.test", s.port).ruleText(outbound, allowance(1)))
+	s.useConnections(1)
+	names.set()
+	s.check(s.daemon.Stop(syscall.SIGUSR2))
+	s.check(s.daemon.Start(t.Context()))
+	s.expectDialRefused()
 }

@@ -47,6 +47,7 @@ type agent struct {
 	Options
 	loader   *loader.Loader
 	resolver *resolve.Resolver
+	nameFile nameFile
 
 	policy     *policy.Policy // in force; nil before the first
 	host       dataplane.Host // what policy was last applied with
@@ -92,6 +93,9 @@ func Run(o Options) error {
 	}
 	if a.loader, err = loader.Open(config.PinDir); err != nil {
 		return err
+	}
+	if a.nameFile = nameFileOf(config.Policy); a.loader.Adopted() {
+		a.resolver.Inherit(a.nameFile.load())
 	}
 	a.plane = dataplane.Open(a.loader, dataplane.Options{})
 	a.breakers = newBreakers(a.plane)
@@ -216,6 +220,9 @@ func (a *agent) stop(detach bool) error {
 	release := a.loader.Close
 	if detach {
 		release = a.loader.Remove
+	}
+	if detach && a.policy != nil { // before that, the socket's path may be another agent's
+		a.saveNames(nil)
 	}
 	if err := errors.Join(a.plane.Close(), release()); err != nil {
 		return fmt.Errorf("release the data plane: %w", err)

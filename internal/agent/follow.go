@@ -47,6 +47,7 @@ func (a *agent) apply(rules []policy.Rule, firstShare float64) error {
 		return err
 	}
 	a.host = h
+	a.saveNames(h.Names)
 	return nil
 }
 

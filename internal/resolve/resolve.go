@@ -37,8 +37,9 @@ type Resolver struct {
 	slots   chan struct{}
 	changed chan struct{}
 
-	mu    sync.Mutex
-	names map[string]*entry
+	mu        sync.Mutex
+	names     map[string]*entry
+	inherited map[string][]netip.Addr
 }
 
 type entry struct {
@@ -57,6 +58,13 @@ func New(lookup Lookup) *Resolver {
 	}
 }
 
+// Inherit gives the names of the next Add a last answer to fall back on.
+func (r *Resolver) Inherit(answers map[string][]netip.Addr) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.inherited = answers
+}
+
 // Add starts to follow those of the names that are new, and waits for their first look-ups until
 // ctx ends. Look-ups that take longer go on.
 func (r *Resolver) Add(ctx context.Context, names []string) {
@@ -65,12 +73,13 @@ func (r *Resolver) Add(ctx context.Context, names []string) {
 	for _, name := range names {
 		if r.names[name] == nil {
 			life, stop := context.WithCancel(context.WithoutCancel(ctx))
-			e := &entry{answer: Answer{Err: ErrPending}, tried: make(chan struct{}), stop: stop}
+			e := &entry{answer: Answer{Addrs: r.inherited[name], Err: ErrPending}, tried: make(chan struct{}), stop: stop}
 			r.names[name] = e
 			added = append(added, e)
-			go r.follow(life, name, e)
+			go r.follow(life, name, e, e.answer.Addrs)
 		}
 	}
+	r.inherited = nil
 	r.mu.Unlock()
 
 	for _, e := range added {
@@ -109,11 +118,10 @@ func (r *Resolver) Answers() map[string]Answer {
 // Changed is ready after a name's addresses change, or its look-ups begin or cease to fail.
 func (r *Resolver) Changed() <-chan struct{} { return r.changed }
 
-func (r *Resolver) follow(ctx context.Context, name string, e *entry) {
+func (r *Resolver) follow(ctx context.Context, name string, e *entry, known []netip.Addr) {
 	markTried := sync.OnceFunc(func() { close(e.tried) })
 	defer markTried()
 
-	var known []netip.Addr
 	for {
 		select {
 		case r.slots <- struct{}{}:
