@@ -13,7 +13,8 @@ import (
 )
 
 // OwnAddresses returns, sorted, the destinations that this host takes as its own: the local, broadcast
-// and anycast routes of its local table, and the addresses to which every host listens.
+// and anycast routes of its local table, the addresses to which every host listens, and those of its
+// interfaces. The last have no local route while a link is down, and must be guarded the moment it is up.
 func OwnAddresses() ([]netip.Prefix, error) {
 	own := []netip.Prefix{
 		netip.MustParsePrefix("255.255.255.255/32"),
@@ -40,6 +41,15 @@ func OwnAddresses() ([]netip.Prefix, error) {
 			if prefix, ok := ownPrefix(route); ok {
 				own = append(own, prefix)
 			}
+		}
+	}
+	addresses, err := rtnl.Dump(func() ([]netlink.Addr, error) { return handle.AddrList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, fmt.Errorf("list the addresses: %w", err)
+	}
+	for _, address := range addresses {
+		if addr, ok := netip.AddrFromSlice(address.IP); ok {
+			own = append(own, netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()))
 		}
 	}
 	slices.SortFunc(own, netip.Prefix.Compare)

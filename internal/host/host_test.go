@@ -98,6 +98,21 @@ func TestOwnAddressesAreTheLocalTable(t *testing.T) {
 	}
 }
 
+func TestOwnAddressesOutlastALinkThatIsDown(t *testing.T) {
+	ns := labtest.Pair(t, lab.Veth).Client
+	labtest.Check(t, ns.Sysctl("net.ipv6.conf.all.keep_addr_on_down", "1"))
+	link, err := ns.Link(lab.Device)
+	labtest.Check(t, err)
+	labtest.Check(t, ns.Netlink.LinkSetDown(link))
+	labtest.Check(t, ns.Do(func() error {
+		own, err := host.OwnAddresses()
+		if !slices.Contains(own, netip.MustParsePrefix("fd00::1/128")) {
+			t.Errorf("fd00::1 is not in %v", own)
+		}
+		return err
+	}))
+}
+
 // watch returns a function that waits until what the watcher last saw has the given text in it.
 // Each call of changed waits for the gate.
 func watch(t *testing.T, ns *lab.Namespace, gate <-chan struct{}) (sees func(string)) {
