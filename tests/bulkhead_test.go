@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"errors"
 	"net"
 	"net/http"
 	"sync/atomic"
@@ -62,7 +63,13 @@ func TestB3ABulkheadAdmitsExactlyItsSize(t *testing.T) {
 // dialFrom connects from a chosen address.
 func (s *stage) dialFrom(local *net.TCPAddr) *peer {
 	s.t.Helper()
-	conn, err := s.Client.DialWith(s.t.Context(), &net.Dialer{LocalAddr: local, Timeout: labtest.Patience}, "tcp", s.address())
+	var conn net.Conn
+	var err error
+	// A process that another test is starting keeps closed sockets open until its exec.
+	s.eventually("the port to be free", func() bool {
+		conn, err = s.Client.DialWith(s.t.Context(), &net.Dialer{LocalAddr: local, Timeout: labtest.Patience}, "tcp", s.address())
+		return !errors.Is(err, syscall.EADDRINUSE)
+	})
 	s.check(err)
 	return s.newPeer(conn)
 }
