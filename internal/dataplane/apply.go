@@ -31,8 +31,8 @@ type Host struct {
 	FirstShare float64
 }
 
-// Apply puts rules in force, all at once or not at all. A rule of the same name, direction and protocol
-// keeps its counts and connections, and each of its limits that is unchanged keeps its keys.
+// Apply puts rules in force, all at once or not at all. A rule whose identity is the same keeps its
+// counts and connections, and each of its limits that is unchanged keeps its keys.
 func (p *Plane) Apply(rules []policy.Rule, host Host) error {
 	p.changing.Lock()
 	defer p.changing.Unlock()
